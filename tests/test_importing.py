@@ -37,6 +37,7 @@ def audio(tmp_path):
     [
         'audio,text1,text2\na.wav,"do, re",do\nb c.wav,mi,\n',
         "a.wav\tdo, re\tdo\nb c.wav\tmi\n",
+        'audio\ttext1\ttext2\na.wav\t"do,\tre"\tdo\nb c.wav\tmi\n',
         "a.wav|do, re\nb c.wav|mi\na.wav|do",
         "\ufeffMy recordings;;\r\n;;\r\nTranscript;Notes;Audio File\r\ndo, re;x;a.wav\r\n"
         '\r\n"do";;a.wav\r\n mi ;;b c.wav\r\n',

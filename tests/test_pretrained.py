@@ -136,6 +136,16 @@ def test_the_adaptation_recipe_trains_only_the_top_layer(seed, corpus, tmp_path)
     assert AutoProcessor.from_pretrained(tmp_path / "exp" / "model").tokenizer.pad_token_id == 12
 
 
+def test_only_missing_weights_that_matter_are_reported(tmp_path, caplog):
+    from safetensors.torch import load_file, save_file
+
+    file = write_model(tmp_path / "model") / "model.safetensors"
+    for lacking, warnings in [("masked_spec_embed", []), ("lm_head.weight", [True])]:
+        save_file({name: own.clone() for name, own in load_file(file).items() if lacking not in name}, file)
+        gtc.load_recognizer(file.parent)
+        assert ["such as lm_head.weight" in message for message in caplog.messages] == warnings
+
+
 def test_what_is_no_model_gives_one_line(corpus, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     arguments = ["decode", "--model", tmp_path, "--cuts", corpus / "test.jsonl.gz", "--output", tmp_path / "out"]

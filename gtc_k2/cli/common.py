@@ -1,5 +1,7 @@
 """Options and error reporting that commands and recipes share."""
 
+import atexit
+import gc
 import logging
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,9 @@ class Command(click.Command):
     """Reports bad input as one line and a non-zero exit."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Full passes of the collector over torch's modules took a third of the start and the end of a command.
+        gc.set_threshold(10_000, 10, 100)
+        atexit.register(gc.freeze)
         logging.basicConfig(format="%(message)s")
         logging.getLogger("gtc_k2").setLevel(logging.INFO if is_first_process() else logging.ERROR)
         try:

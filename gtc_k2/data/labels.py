@@ -16,6 +16,7 @@ from gtc_k2.data.stored import field_of, graph_from_json, graph_to_json, with_fi
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
+from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.formats.lexicon import read_lexicon
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.markup import has_alternations, has_marks, words_in
@@ -131,9 +132,10 @@ class Labeller:
             label = self.of_list(stored["alternatives"])
             if not isinstance(label, LabelGraph):
                 return supervision, len(label) + 1, len(label) + 1, True
-            arcs, within_budget = optimize(label.arcs)
+            plain = remove_epsilons(label.arcs)
+            arcs, within_budget = optimize(plain)
         graph = graph_to_json(LabelGraph(arcs)) | {"made_from": self._recipe(stored["alternatives"])}
-        return (with_field(supervision, **stored | {"graph": graph}), label.num_arcs, arcs.num_arcs, within_budget)
+        return with_field(supervision, **stored | {"graph": graph}), plain.num_arcs, arcs.num_arcs, within_budget
 
     def _checked_field(self, supervision: SupervisionSegment) -> dict[str, Any]:
         stored = field_of(supervision)

@@ -8,7 +8,7 @@ import torch
 from gtc_k2.graphs.labels import EPSILON
 from gtc_k2.graphs.ragged import RaggedArcs, check_batch_size, concatenate, sizes_of, splits_of, spread, take
 from gtc_k2.graphs.semiring import log_sum_by
-from gtc_k2.graphs.traversal import full
+from gtc_k2.graphs.traversal import full, longest_runs
 from gtc_k2.graphs.trimming import trim
 from gtc_k2.native.jit import helper, kernel
 
@@ -22,7 +22,7 @@ def remove_epsilons(graphs: RaggedArcs) -> RaggedArcs:
         return graphs
     graphs = trim(graphs)
     epsilons, epsilon_splits, targets = _epsilon_arcs(graphs)
-    depths, is_cyclic = _epsilon_depths(epsilon_splits, targets)
+    depths, is_cyclic = longest_runs(epsilon_splits, targets)
     if is_cyclic:
         from gtc_k2.graphs.epsilon_cycles import open_cycles  # SciPy is slow to import
 
@@ -91,34 +91,10 @@ def _closure_weights(scores: torch.Tensor, links: np.ndarray, depths: np.ndarray
         return weights
     links = links[np.argsort(depths[links[:, 2]], kind="stable")].astype(np.int64)
     for level in np.split(links, np.flatnonzero(np.diff(depths[links[:, 2]])) + 1):
-        shorter, epsilons, _ = torch.from_numpy(level).T
         pairs, groups = np.unique(level[:, 2], return_inverse=True)
-        weights[torch.from_numpy(pairs)] = log_sum_by(weights[shorter] + scores[epsilons], groups, len(pairs))
+        routes = take(weights, level[:, 0]) + take(scores, level[:, 1])
+        weights.index_put_((torch.from_numpy(pairs),), log_sum_by(routes, groups, len(pairs)))
     return weights
-
-
-@kernel
-def _epsilon_depths(splits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The longest run of epsilons into each state, and whether the epsilons have a cycle."""
-    states = len(splits) - 1
-    waiting, depths, queue = full(states, 0), full(states, 0), full(states, 0)
-    for target in targets:
-        waiting[target] += 1
-    head = tail = 0
-    for state in range(states):
-        if waiting[state] == 0:
-            queue[tail] = state
-            tail += 1
-    while head < tail:
-        state = queue[head]
-        head += 1
-        for target in targets[splits[state] : splits[state + 1]]:
-            depths[target] = max(depths[target], depths[state] + 1)
-            waiting[target] -= 1
-            if waiting[target] == 0:
-                queue[tail] = target
-                tail += 1
-    return depths, tail < states
 
 
 @helper

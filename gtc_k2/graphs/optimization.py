@@ -4,25 +4,35 @@ k2 keeps only the best route when it determinizes, and OpenFst's float32 weights
 hundred tokens, so both are done here in float64.
 """
 
-import math
-from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
-from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.labels import FINAL
-from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list
+from gtc_k2.graphs.ragged import MAX_BATCH_ARCS, RaggedArcs, from_arc_list, sizes_of, splits_of, spread
+from gtc_k2.graphs.traversal import UNREACHED, distances, full, group_by, longest_runs
 from gtc_k2.graphs.trimming import trim
+from gtc_k2.graphs.weighted_sets import fingerprint, summed
+from gtc_k2.native.jit import kernel
 
-# For each state, {(label, destination): log weight}. A final arc leads to _END.
-Arcs = list[dict[tuple[int, int], float]]
-
-_END = -1
-_GRID = 1e10  # weights that agree to this precision are equal
+_END, _START = 0, 1
+_LABEL_SHIFT, _STATE_BITS = 32, 2**32 - 1
 _STEPS_PER_ARC = 30  # how much work a budgeted step may do, relative to its input
+
+
+class _Arcs(NamedTuple):
+    """By source state. A key holds the label above the destination."""
+
+    splits: np.ndarray
+    keys: np.ndarray
+    weights: np.ndarray
+
+    def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sources, destinations and labels."""
+        sources = np.arange(len(self.splits) - 1, dtype=np.int32).repeat(sizes_of(self.splits))
+        return sources, (self.keys & _STATE_BITS).astype(np.int32), self.keys >> _LABEL_SHIFT
 
 
 def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedArcs, bool]:
@@ -32,110 +42,133 @@ def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedAr
     if graph.num_arcs == 0:
         return graph, True
     states = int(graph.state_splits[1]) - 1
-    grouped: list[list[tuple[tuple[int, int], float]]] = [[] for _ in range(states)]
-    for source, destination, label, weight in graph.rows():
-        grouped[source].append(((label, _END if label == FINAL else destination), weight))
-    given = [*map(_summed, grouped)]
-    if all(len({label for label, _ in leaving}) == len(leaving) for leaving in given):
-        return _as_graph(_minimized(given)), True
-    deterministic = _determinized(given, 4 * states + 64 if max_states is None else max_states)
-    candidates = [_minimized(arcs) for arcs in (deterministic, given) if arcs is not None]
-    best = min((arcs for arcs in candidates if len(arcs) <= states), key=lambda arcs: sum(map(len, arcs)))
-    return _as_graph(best), deterministic is not None
+    destinations = np.where(graph.labels == FINAL, _END, graph.destinations + _START)
+    keys = graph.labels.astype(np.int64) << _LABEL_SHIFT | destinations
+    given = _Arcs(*_merged(np.append(np.int32(0), graph.arc_splits[:-1]), keys, graph.weights()))
+    sources, _, labels = given.columns()
+    best, within_budget = _minimized(given), True
+    if ((sources[1:] == sources[:-1]) & (labels[1:] == labels[:-1])).any():
+        most = 4 * states + 64 if max_states is None else min(int(max_states), MAX_BATCH_ARCS)
+        splits, keys, weights, within_budget = _determinized(*given, most)
+        other = _minimized(_Arcs(splits, keys, weights)) if within_budget else best
+        if len(other.splits) <= len(given.splits) and len(other.keys) <= len(best.keys):
+            best = other
+    sources, destinations, labels = best.columns()
+    parts = sources - _START, destinations - _START, labels, torch.from_numpy(best.weights)
+    return from_arc_list(len(best.splits) - 2, *parts), within_budget
 
 
-def _summed(entries: Iterable[tuple[Hashable, float]]) -> dict:
-    totals: dict = {}
-    for key, weight in entries:
-        other = totals.get(key)
-        totals[key] = weight if other is None else max(weight, other) + math.log1p(math.exp(-abs(weight - other)))
-    return totals
-
-
-def _rounded(weights: dict) -> frozenset:
-    return frozenset((key, round(weight * _GRID, 0)) for key, weight in weights.items())
-
-
-def _determinized(arcs: Arcs, max_states: int) -> Arcs | None:
-    """The weighted subset construction, or None past the budget."""
-    subsets, numbers, result = [{0: 0.0}], {_rounded({0: 0.0}): 0}, []
-    steps = _STEPS_PER_ARC * (sum(map(len, arcs)) + max_states)
-    for subset in subsets:
-        reached = defaultdict(list)
-        for state, owed in subset.items():
-            steps -= len(arcs[state])
-            for (label, destination), weight in arcs[state].items():
-                reached[label].append((destination, owed + weight))
-        leaving = {}
-        for label, entries in reached.items():
-            weights = _summed(entries)
-            paid = max(weights.values())
-            following = {state: weight - paid for state, weight in weights.items()}
-            number = _END if label == FINAL else numbers.setdefault(_rounded(following), len(subsets))
-            if number == len(subsets):
-                subsets.append(following)
-            leaving[label, number] = paid
-        result.append(leaving)
-        if len(subsets) > max_states or steps < 0:
-            return None
-    return result
-
-
-def _minimized(arcs: Arcs) -> Arcs:
+def _minimized(arcs: _Arcs) -> _Arcs:
     """Merge the states whose futures are equal up to a factor, which moves onto the arcs that enter them."""
-    scales = _future_scales(arcs)
-
-    def future(state: int, classes: list[int]) -> frozenset:
-        scaled = (((label, classes[to]), w + scales[to] - scales[state]) for (label, to), w in arcs[state].items())
-        return _rounded(_summed(scaled))
-
-    classes = [0] * len(arcs) + [_END]
-    try:
-        seen: dict[Hashable, int] = {}
-        for state in TopologicalSorter(
-            {s: {to for _, to in leaving} - {_END} for s, leaving in enumerate(arcs)}
-        ).static_order():
-            classes[state] = seen.setdefault(future(state, classes), state)
-    except CycleError:
-        for _ in range(max(_STEPS_PER_ARC, 100_000 // len(arcs))):  # split classes until they are stable
-            seen = {}
-            refined = [seen.setdefault((classes[s], future(s, classes)), s) for s in range(len(arcs))] + [_END]
-            if refined == classes:
-                break
-            classes = refined
-        else:
-            return arcs
-    firsts: dict[int, int] = {}
-    kept = [firsts.setdefault(own, state) for state, own in enumerate(classes[:-1])] + [_END]
-    numbers = {state: number for number, state in enumerate(firsts.values())} | {_END: _END}
-    return [
-        _summed(
-            ((label, numbers[kept[to]]), w + scales[to] - scales[kept[to]]) for (label, to), w in arcs[state].items()
-        )
-        for state in firsts.values()
-    ]
+    sources, destinations, labels = arcs.columns()
+    scales = _future_scales(arcs.splits, sources, destinations, arcs.weights)
+    futures = arcs.splits, arcs.keys, arcs.weights + scales[destinations] - scales[sources]
+    depths, is_cyclic = longest_runs(arcs.splits, destinations)
+    states, classes = np.arange(len(depths)), np.zeros(len(depths), np.int64)
+    if not is_cyclic:
+        _classify(*futures, np.argsort(-depths, kind="stable"), classes, classes)
+    elif not _refined(futures, classes):
+        return arcs
+    _, firsts, classes = np.unique(classes, return_index=True, return_inverse=True)
+    kept = firsts[classes]  # each state's stand-in is the first of its class, so the end and the start stay
+    is_kept = kept == states
+    sizes = sizes_of(arcs.splits)[is_kept]
+    _, own = spread(arcs.splits[:-1][is_kept], sizes)
+    entered = destinations[own]
+    keys = labels[own] << _LABEL_SHIFT | (is_kept.cumsum() - 1)[kept[entered]]
+    return _Arcs(*_merged(splits_of(sizes), keys, arcs.weights[own] + scales[entered] - scales[kept[entered]]))
 
 
-def _future_scales(arcs: Arcs) -> list[float]:
+def _refined(futures: tuple[np.ndarray, np.ndarray, np.ndarray], classes: np.ndarray) -> bool:
+    """Split the classes of a graph with cycles, and tell whether they became stable within the budget."""
+    for _ in range(max(_STEPS_PER_ARC, 100_000 // len(classes))):
+        before = classes.copy()
+        _classify(*futures, np.arange(len(classes)), before, classes)
+        if np.array_equal(before, classes):
+            return True
+    return False
+
+
+@kernel
+def _merged(splits: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sort each state's arcs, and sum parallel ones."""
+    new_splits, new_keys, new_weights, count = full(len(splits), 0), keys.copy(), weights.copy(), 0
+    for state in range(len(splits) - 1):
+        own = slice(splits[state], splits[state + 1])
+        distinct, totals = summed(keys[own], weights[own])
+        for index in range(len(distinct)):
+            new_keys[count], new_weights[count] = distinct[index], totals[index]
+            count += 1
+        new_splits[state + 1] = count
+    return new_splits, new_keys[:count], new_weights[:count]
+
+
+@kernel
+def _determinized(
+    splits: np.ndarray, keys: np.ndarray, weights: np.ndarray, max_states: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
+    """The weighted subset construction, and whether it kept to the budget."""
+    # A subset is a range of members, which are states, each with the weight that it still owes.
+    member_splits, members, owed = [0, 1, 2], [_END, _START], [0.0, 0.0]
+    numbers = {fingerprint(np.array([state]), np.zeros(1), 0): state for state in (_END, _START)}
+    new_splits, new_keys, new_weights = [0], [0][:0], [0.0][:0]
+    steps, subset = _STEPS_PER_ARC * (len(keys) + max_states), 0
+    while subset < len(numbers) <= max_states + 1 and steps >= 0:
+        leaving, totals = [0][:0], [0.0][:0]
+        for member in range(member_splits[subset], member_splits[subset + 1]):
+            for arc in range(splits[members[member]], splits[members[member] + 1]):
+                leaving.append(keys[arc])
+                totals.append(owed[member] + weights[arc])
+        steps -= len(leaving)
+        reached, sums = summed(np.array(leaving), np.array(totals))
+        first = 0
+        while first < len(reached):
+            label, end, paid = reached[first] >> _LABEL_SHIFT, first, -np.inf
+            while end < len(reached) and reached[end] >> _LABEL_SHIFT == label:
+                paid, end = max(paid, sums[end]), end + 1
+            for entry in range(first, end):
+                reached[entry], sums[entry] = reached[entry] & _STATE_BITS, sums[entry] - paid
+            number = numbers.setdefault(fingerprint(reached[first:end], sums[first:end], 0), len(numbers))
+            if number == len(member_splits) - 1:
+                for entry in range(first, end):
+                    members.append(reached[entry])
+                    owed.append(sums[entry])
+                member_splits.append(len(members))
+            new_keys.append(label << _LABEL_SHIFT | number)
+            new_weights.append(paid)
+            first = end
+        new_splits.append(len(new_keys))
+        subset += 1
+    return np.array(new_splits, np.int32), np.array(new_keys), np.array(new_weights), subset == len(numbers)
+
+
+@kernel
+def _classify(
+    splits: np.ndarray, keys: np.ndarray, weights: np.ndarray, order: np.ndarray, known: np.ndarray, classes: np.ndarray
+) -> None:
+    """States of one ``known`` class stay together if they have equal arcs into the known classes."""
+    firsts, classed = {(np.uint64(0), np.uint64(0)): 0}, keys.copy()
+    for state in order:
+        own = slice(splits[state], splits[state + 1])
+        for arc in range(own.start, own.stop):
+            classed[arc] = keys[arc] & ~_STATE_BITS | known[keys[arc] & _STATE_BITS]
+        distinct, totals = summed(classed[own], weights[own])
+        classes[state] = firsts.setdefault(fingerprint(distinct, totals, known[state]), state)
+
+
+@kernel
+def _future_scales(
+    splits: np.ndarray, sources: np.ndarray, destinations: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
     """The weight of each state's first shortest way out. Equal futures differ by exactly this, cycles or not."""
-    entering = defaultdict(list)
-    for state, leaving in enumerate(arcs):
-        for _, destination in leaving:
-            entering[destination].append(state)
-    scales, depths, queue = [0.0] * (len(arcs) + 1), {_END: 0}, deque([_END])
-    while queue:
-        state = queue.popleft()
-        if state != _END:
-            arc = min(key for key in arcs[state] if depths.get(key[1]) == depths[state] - 1)
-            scales[state] = arcs[state][arc] + scales[arc[1]]
-        for source in entering[state]:
-            if source not in depths:
-                depths[source] = depths[state] + 1
-                queue.append(source)
+    states = len(splits) - 1
+    entering_splits, entering = group_by(destinations, states)
+    for index in range(len(entering)):
+        entering[index] = sources[entering[index]]
+    depths, scales = distances(entering_splits, entering, full(1, _END), UNREACHED), np.zeros(states)
+    for state in group_by(depths, states)[1][1:]:
+        arc = splits[state]
+        while depths[destinations[arc]] != depths[state] - 1:
+            arc += 1
+        scales[state] = weights[arc] + scales[destinations[arc]]
     return scales
-
-
-def _as_graph(arcs: Arcs) -> RaggedArcs:
-    sources, labels, destinations = np.array([(s, *key) for s, leaving in enumerate(arcs) for key in leaving]).T
-    scores = torch.from_numpy(np.array([weight for leaving in arcs for weight in leaving.values()]))
-    return from_arc_list(len(arcs), sources, destinations, labels, scores)

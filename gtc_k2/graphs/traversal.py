@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gtc_k2.native.jit import helper
+from gtc_k2.native.jit import helper, kernel
 
 UNREACHED = 2**30
 
@@ -63,6 +63,30 @@ def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, mos
                 queue[tail] = neighbour
                 tail += 1
     return distance
+
+
+@kernel
+def longest_runs(splits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The longest run of arcs into each state, and whether the arcs have a cycle."""
+    states = len(splits) - 1
+    waiting, depths, queue = full(states, 0), full(states, 0), full(states, 0)
+    for target in targets:
+        waiting[target] += 1
+    head = tail = 0
+    for state in range(states):
+        if waiting[state] == 0:
+            queue[tail] = state
+            tail += 1
+    while head < tail:
+        state = queue[head]
+        head += 1
+        for target in targets[splits[state] : splits[state + 1]]:
+            depths[target] = max(depths[target], depths[state] + 1)
+            waiting[target] -= 1
+            if waiting[target] == 0:
+                queue[tail] = target
+                tail += 1
+    return depths, tail < states
 
 
 @helper

@@ -19,8 +19,7 @@ def make_model(config: ModelConfig, filters: int, classes: int, mostly_blank: bo
         return _own_model(config, filters, classes)
     if config.kernel % 2 == 0:
         raise ValueError(f"model.kernel must be odd, not {config.kernel}")
-    halvings, layers = depths(config)
-    model = (ConvModel if config.kind == "conv" else Conformer)(config, filters, classes, halvings, layers)
+    model = (ConvModel if config.kind == "conv" else Conformer)(config, filters, classes, *depths(config))
     with torch.no_grad():
         model.output.weight *= 0.3
         if mostly_blank:  # a model first learns that, so it may as well start there

@@ -1,6 +1,7 @@
 """A Hugging Face CTC model as a `Recognizer`."""
 
 import hashlib
+import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ from gtc_k2.training.checkpoints import load_tensors, save_tensors
 from gtc_k2.training.config import Config
 from gtc_k2.training.recognizer import Recognizer, weights_digest
 from gtc_k2.training.team import choose_device
+
+logger = logging.getLogger(__name__)
 
 
 class Extracted:
@@ -86,10 +89,9 @@ class PretrainedRecognizer(Recognizer):
 
 
 def load_pretrained(name: str, config: Config) -> PretrainedRecognizer:
-    transformers, count = import_transformers(), config.model.train_layers
+    count = config.model.train_layers
     extractor, own_tokenizer = _loaded("AutoFeatureExtractor", name), _loaded("AutoTokenizer", name)
-    transformers.logging.disable_progress_bar()
-    network = _loaded("AutoModelForCTC", name).float().to(choose_device(config.device)).eval()
+    network = _network(name).float().to(choose_device(config.device)).eval()
     tokenizer = _tokenizer(own_tokenizer, network.config)
     freeze(network, count)
     front_end = Extracted(extractor)
@@ -116,10 +118,25 @@ def _tokenizer(own: Any, settings: Any) -> PretrainedTokenizer:
     return PretrainedTokenizer(own, settings.vocab_size, blank)
 
 
-def _loaded(kind: str, name: str) -> Any:
+def _network(name: str) -> Any:
+    """Loaded without transformers' report, which is a table about the unused mask vector for most models."""
+    reports = import_transformers().logging
+    verbosity = reports.get_verbosity()
+    reports.disable_progress_bar()
+    reports.set_verbosity_error()
+    try:
+        network, found = _loaded("AutoModelForCTC", name, output_loading_info=True)
+    finally:
+        reports.set_verbosity(verbosity)
+    if missing := sorted(key for key in found["missing_keys"] if "masked_spec_embed" not in key):
+        logger.warning("%s lacks %d weights, such as %s, which start untrained", name, len(missing), missing[0])
+    return network
+
+
+def _loaded(kind: str, name: str, **options: Any) -> Any:
     transformers = import_transformers()
     try:
-        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False)
+        return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError, TypeError) as error:
         reason = str(error).strip().splitlines()[0]
         raise ValueError(f"{name} cannot be loaded as a Hugging Face CTC model: {reason}") from None

@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from lhotse.cut import Cut
 
@@ -64,22 +63,22 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
     if config.engine == "k2":
         import_k2()
     labeller = Labeller(tokenizer or choose_tokenizer(config, corpus), config.labels)
-    chosen, skipped = screened(corpus, labeller, config)
     settled = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
     settled = derived.with_schedule(settled, sum(corpus.durations), team().size)
+    inputs = {"the training data": corpus.digest, "the tokenizer": labeller.tokenizer.fingerprint}
+    unused = ("self_training.",) if config.moving_teacher.enabled else ("self_training.", "search.", "moving_")
+    is_finished = partial(team().on_first, model_path(folder, config).exists)
     with _threads(config):
-        run = _Run(settled, corpus, chosen, labeller, folder)  # before the folder is claimed, as it checks settings
-        inputs = {"the training data": corpus.digest, "the tokenizer": labeller.tokenizer.fingerprint}
-        unused = ("self_training.",) if config.moving_teacher.enabled else ("self_training.", "search.", "moving_")
+        # A run checks the labels and the settings, so it is made before the folder is claimed.
+        run = None if is_finished() else _Run(settled, corpus, labeller, folder)
         with own_folder(folder, settled, inputs | {"the number of processes": team().size}, unused):
-            if team().on_first(model_path(folder, config).exists):
-                return load_recognizer(folder, config)
-            return run.finish(skipped)
+            return load_recognizer(folder, config) if run is None or is_finished() else run.finish()
 
 
 class _Run:
-    def __init__(self, config: Config, corpus: Corpus, chosen: np.ndarray, labeller: Labeller, folder: Path) -> None:
-        self.config, self.corpus, self.chosen, self.folder = config, corpus, chosen, folder
+    def __init__(self, config: Config, corpus: Corpus, labeller: Labeller, folder: Path) -> None:
+        self.config, self.corpus, self.folder = config, corpus, folder
+        self.chosen, self.screened_out = screened(corpus, labeller, config)
         self.steps = config.training.steps or 0
         seed_step(config.seed, 0)
         self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer)
@@ -91,22 +90,22 @@ class _Run:
         )
         self.models = {"model": recognizer.model} | (self.teacher.state if self.teacher else {})
 
-    def finish(self, skipped: Skipped) -> Recognizer:
-        checkpoint, learner = self.folder / CHECKPOINT_FILE, self.learner
+    def finish(self) -> Recognizer:
+        checkpoint, learner, skipped = self.folder / CHECKPOINT_FILE, self.learner, self.screened_out
         # What screening skipped was found among all utterances, so it must not count against the first few.
-        self.allowance = math.ceil(len(skipped.by_name) / (self.config.max_skipped_share or 1))
+        allowance = math.ceil(len(skipped.by_name) / (self.config.max_skipped_share or 1))
         progress = Progress(skipped=skipped.by_name, loss_scale=learner.loss_scale)
         if checkpoint.exists():
             progress = Progress(**load_progress(checkpoint, self.models, learner.optimizer))
             learner.loss_scale = progress.loss_scale
         self._note_resampling()
         self.recognizer.model.train()
-        self._take_steps(progress)
+        self._take_steps(progress, allowance)
         self.recognizer.model.eval()
         team().on_first(partial(self._save_model, progress))
         return self.recognizer
 
-    def _take_steps(self, progress: Progress) -> None:
+    def _take_steps(self, progress: Progress, allowance: int) -> None:
         config, done, skipped = self.config, len(progress.losses), Skipped(progress.skipped)
         loader = torch.utils.data.DataLoader(
             TrainingBatches(
@@ -136,7 +135,7 @@ class _Run:
                 progress.seen, progress.loss_scale = progress.seen + outcome.seen, self.learner.loss_scale
                 skipped.add(outcome.faults)
                 if progress.seen >= min(FAIR_SAMPLE, len(self.corpus)) or step + 1 == self.steps:
-                    skipped.check(min(progress.seen + self.allowance, len(self.corpus)), config.max_skipped_share)
+                    skipped.check(min(progress.seen + allowance, len(self.corpus)), config.max_skipped_share)
                 values = {"loss": outcome.loss, "learning_rate": rate, "gradient_norm": outcome.gradient_norm}
                 log.add(step + 1, values | {"skipped_utterances": len(progress.skipped)})
                 if (step + 1) % config.training.save_every == 0:

@@ -17,6 +17,7 @@ from gtc_k2.files import all_lines
 from gtc_k2.progress import progress_bar
 
 _SEPARATORS = "\t,;|"
+_QUOTED = r'"([^"]|"")*"'
 _COLUMNS = {
     "audio": r"(audio|wave?|recording|file|(audio|wave?)file)(path|name)?|path",
     "text": r"(text|transcript|transcription|sentence)s?(\d*|[a-z])",
@@ -86,7 +87,8 @@ def _rows(path: Path) -> Iterator[tuple[str, list[tuple[str, str]]]]:
     first, separator, kinds = _layout(path, lines)
     # Tab-separated corpora leave the quotation marks of their sentences unescaped.
     quoting: Any = csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL
-    reader = csv.reader(lines[first:], delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
+    rows = (_without_quoted_tabs(line, len(kinds)) if separator == "\t" else line for line in lines[first:])
+    reader = csv.reader(rows, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True)
     width = len(kinds)
     try:
         for row in reader:
@@ -130,5 +132,12 @@ def _header(line: str) -> tuple[str, list[str]] | None:
     return (separator, kinds) if "audio" in kinds else None
 
 
+def _without_quoted_tabs(line: str, columns: int) -> str:
+    """Spreadsheets quote a cell that holds a tab. A row that fits the header has none."""
+    if line.count("\t") + 1 == columns:
+        return line
+    return re.sub(rf"(?<![^\t]){_QUOTED}(?=\t|$)", lambda cell: cell[0].replace("\t", " "), line)
+
+
 def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(_QUOTED, cell) else cell

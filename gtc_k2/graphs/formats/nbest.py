@@ -64,23 +64,23 @@ def write_nbest(
     path: AnyPath, lists: Mapping[str, NBest], scores: AnyPath | None = None, *, costs: bool = False
 ) -> None:
     """Write what `read_nbest` reads with the same arguments."""
-    lines, score_lines = [], []
+    lines, score_lines, is_json = [], [], _is_json(path)
     for name, (transcripts, own) in lists.items():
         entries: list[dict[str, Any]] = [
             {"text": " ".join(field(str(word)) for word in words)} for words in transcripts
         ]
         if own is not None:
-            if scores is None and not _is_json(path):
+            if scores is None and not is_json:
                 raise ValueError("text lists keep their scores in a second file: pass scores=")
             entries = [entry | {"score": float(score)} for entry, score in zip(entries, own, strict=True)]
-        if _is_json(path):
+        if is_json:
             lines.append(json.dumps({"version": VERSION, "id": name, "alternatives": entries}, ensure_ascii=False))
             continue
         for rank, entry in enumerate(entries, 1):
             lines.append(f"{field(name)}-{rank} {entry['text']}")
             score_lines.append(f"{name}-{rank} {entry.get('score', 0.0) * (-1 if costs else 1)!r}")
     write_text(path, "".join(line + "\n" for line in lines))
-    if scores is not None and not _is_json(path):
+    if scores is not None and not is_json:
         write_text(scores, "".join(line + "\n" for line in score_lines))
 
 
