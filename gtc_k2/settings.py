@@ -15,12 +15,15 @@ def one_of(*choices: str) -> Any:
 
 
 def check_fields(config: Any, prefix: str = "") -> None:
+    """A choice may be typed in any letter case, and is left in lower case."""
     for entry in fields(config):
         name, value = prefix + entry.name, getattr(config, entry.name)
         if is_dataclass(value):
             check_fields(value, name + ".")
-        elif "choices" in entry.metadata and value not in entry.metadata["choices"]:
-            raise ValueError(f"{name} must be one of {', '.join(entry.metadata['choices'])}, not {value!r}")
+        elif "choices" in entry.metadata:
+            if str(value).lower() not in entry.metadata["choices"]:
+                raise ValueError(f"{name} must be one of {', '.join(entry.metadata['choices'])}, not {value!r}")
+            setattr(config, entry.name, value.lower())
         elif "bounds" in entry.metadata and value is not None:
             low, high = entry.metadata["bounds"]
             if not (low <= value <= high and math.isfinite(value)):

@@ -119,6 +119,19 @@ def test_a_wide_beam_equals_enumeration(lm, frames, separator, weights, seed):
 
 
 @pytest.mark.parametrize("separator", [None, 3])
+def test_spelled_words_weigh_all_their_readings(lm, separator):
+    log_probs = scores(1, 5, 4, 2)
+    grammar = gtc.Grammar(LEXICON, lm, separator=separator, lm_weight=0.7, word_bonus=1.5)
+    expected = defaultdict(float)
+    for (tokens, words), score in enumerated(log_probs[0], separator, 0.7, 1.5).items():
+        if tokens.count(3) == (max(len(words) - 1, 0) if separator else 0):  # only between words
+            expected[words] += math.exp(score)
+    for words in [(), ("a",), ("ab",), ("ab", "bee"), ("a", "ab")]:
+        label, gain = grammar.spelled(words)
+        assert gain - gtc.gtc_loss(log_probs, [label]).item() == pytest.approx(math.log(expected[words]), abs=2e-4)
+
+
+@pytest.mark.parametrize("separator", [None, 3])
 def test_a_narrow_beam_finds_a_clear_sentence_and_rescoring_is_exact(lm, separator):
     tokens = [1, 3, 2, 3, 1, 2] if separator else [1, 2, 1, 2]
     path = torch.tensor([label for token in tokens for label in (token, token, 0)])

@@ -99,6 +99,8 @@ def test_manifest_faults_name_their_line(tmp_path):
         b"{": "not valid JSON",
         b"{}": "not a Lhotse",
         b"\xff": "not UTF-8",
+        json.dumps(good | {"start": -1}).encode(): "cannot start at -1",
+        json.dumps(good | {"start": None}).encode(): "wrong type",
         json.dumps(piped).encode(): "shell command",
     }
     for line, message in faults.items():

@@ -75,6 +75,7 @@ def test_teachers_and_passes_give_one_list_each(corpus, teacher, tmp_path):
         tmp_path / "pseudo.jsonl",
         "search.nbest=2",
         "search.passes=2",
+        "search.merge=vote",
     ]
     for noise in ["dropout", "augment"]:
         command("pseudo-label", "--model", teacher, "--model", teacher, *arguments, f"search.noise={noise}")

@@ -36,7 +36,7 @@ def experiment(corpus, tmp_path_factory):
 
     parts = [map(marked, read_utterances(corpus / f"{p}.jsonl.gz")) for p in ["transcribed", "untranscribed", "test"]]
     teacher = "{tokens: {kind: sentencepiece}, model: {halvings: 1}, training: {steps: 200}}"
-    settings = ["self_training={rounds: 2, bigram: true}", f"self_training.other_teachers=[{teacher}]"]
+    settings = [f"self_training={{rounds: 2, bigram: true, other_teachers: [{teacher}]}}", "search.merge=vote"]
     return folder, gtc.self_train(gtc.load_config([], [*TINY, *settings]), *parts, folder)
 
 

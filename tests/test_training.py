@@ -79,6 +79,10 @@ def test_each_epoch_holds_every_utterance_once_in_mixed_batches(mixed):
     assert any(min(batch) < 8 <= max(batch) for batch in batches)
 
 
+def test_a_choice_may_have_any_letter_case():
+    assert load_config([], ["labels.kind=NBest"]).labels.kind == "nbest"
+
+
 @pytest.mark.parametrize("kind", ["conv", "conformer"])
 def test_padding_does_not_change_what_the_model_hears(kind):
     model, features = make_model(ModelConfig(kind, width=8), 5, 4).eval(), torch.randn(2, 61, 5)

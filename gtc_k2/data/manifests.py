@@ -116,6 +116,8 @@ def _check_fields(utterance: Cut) -> None:
         raise ValueError("a supervision's id and text must be strings")
     if not (0 < utterance.duration < math.inf and (utterance.sampling_rate or 1) > 0):
         raise ValueError(f"utterance {own.id} needs a duration and a sample rate above 0")
+    if not 0 <= utterance.start < math.inf:
+        raise ValueError(f"utterance {own.id} cannot start at {utterance.start} seconds")
     field_of(own)
 
 

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gtc_k2.decoding.ngram import NGramModel, NGrams
+from gtc_k2.decoding.ngram import END, NGramModel, NGrams, sentence_score
+from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.ragged import splits_of
 from gtc_k2.graphs.spelling import spellings_of
+from gtc_k2.graphs.writer import GraphWriter
 
 logger = logging.getLogger(__name__)
 
@@ -76,10 +78,12 @@ class Grammar:
             logger.warning(
                 "%d words of the lexicon are not in the language model and are left out", len(lexicon) - len(known)
             )
+        self._entries: dict[str, list[int]] = {word: [] for word in known}
         for word in known:
             for tokens, score in spellings_of(word, lexicon).items():
                 if not tokens or separator in tokens:
                     raise ValueError(f"{word!r} has a spelling that is empty or holds the separator")
+                self._entries[word].append(len(self.words))
                 self.words.append(word)
                 self.spellings.append(tokens if separator is None else (*tokens, separator))
                 self.entry_scores.append(score + word_bonus)
@@ -98,8 +102,28 @@ class Grammar:
 
     def score(self, entries: Sequence[int]) -> float:
         """What a sequence of entries gains."""
-        words = [self.words[entry] for entry in entries]
-        return sum(self.entry_scores[entry] for entry in entries) + self.lm_weight * self.lm.score(words)
+        sentence = sentence_score(self.lm.arrays, np.append(self.entry_words.take(np.array(entries, int)), END))
+        return sum(map(self.entry_scores.__getitem__, entries)) + self.lm_weight * sentence
+
+    def spelled(self, words: Sequence[str]) -> tuple[list[int] | LabelGraph, float]:
+        """Every spelling of the words, and what all of them gain on top of their own weights."""
+        for word in words:
+            if word not in self._entries:
+                raise ValueError(f"{word!r} is not in the lexicon")
+        choices = [self._entries[word] for word in words]
+        ways = [[self.spellings[entry] for entry in own] for own in choices]
+        if ways and self.separator is not None:
+            ways[-1] = [tokens[:-1] for tokens in ways[-1]]
+        gain = self.score([own[0] for own in choices])
+        if all(len(own) == 1 for own in ways):
+            return [token for own in ways for token in own[0]], gain
+        writer, state = GraphWriter(), 0
+        for entries, own in zip(choices, ways, strict=True):
+            source, state = state, writer.state()
+            for entry, tokens in zip(entries, own, strict=True):
+                writer.path(source, state, tokens, self.entry_scores[entry] - self.entry_scores[entries[0]])
+        writer.final(state)
+        return writer.graph(), gain
 
     def branches(self, root: int, ways: Iterable[tuple[int, float, int]], first_node: int) -> tuple[list[Branch], int]:
         """A tree from ``root`` for ``(entry, score, target)``, and the next free node.

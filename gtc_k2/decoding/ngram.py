@@ -66,7 +66,7 @@ class NGramModel:
     def score(self, words: Sequence[str]) -> float:
         """The log probability of a whole sentence."""
         numbers = [*map(self.number, words), END]
-        return -np.inf if None in numbers else _sentence_score(self.arrays, np.array(numbers))
+        return -np.inf if None in numbers else sentence_score(self.arrays, np.array(numbers))
 
     def next_scores(self, states: np.ndarray, words: np.ndarray) -> np.ndarray:
         """The log probability of each word after its state."""
@@ -160,7 +160,7 @@ def next_word(model: NGrams, state: int, word: int) -> tuple[float, int]:
 
 
 @kernel
-def _sentence_score(model: NGrams, words: np.ndarray) -> float:
+def sentence_score(model: NGrams, words: np.ndarray) -> float:
     total, state = 0.0, model.start
     for word in words:
         score, state = next_word(model, state, word)

@@ -11,7 +11,7 @@ from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
 from gtc_k2.engines.fused.engine import losses
 from gtc_k2.engines.job import Job
 from gtc_k2.engines.preparation import frame_graphs
-from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.graphs.batch import GraphBatch, Label
 
 
 def rescore(
@@ -28,16 +28,21 @@ def rescore(
         raise ValueError(f"there are {len(lists)} lists for {len(lengths)} utterances")
     results = []
     for item, hypotheses in enumerate(lists):
-        count, transcripts = len(hypotheses), [hypothesis.tokens for hypothesis in hypotheses]
-        shared = scores[item].cpu().expand(count, -1, -1)
-        graphs, _ = frame_graphs(
-            GraphBatch.build(transcripts, blank=blank, merge_repeated=merge_repeated), blank, shared
-        )
-        totals = -losses(shared, Job(graphs, np.full(count, lengths[item]), np.full(count, -1.0)))
-        if totals.isnan().any():
+        transcripts = [hypothesis.tokens for hypothesis in hypotheses]
+        totals = label_scores(scores[item, : lengths[item]], transcripts, blank, merge_repeated)
+        if np.isnan(totals).any():
             raise invalid_score(item)
         rescored = [
             replace(h, score=total + h.grammar_score) for h, total in zip(hypotheses, totals.tolist(), strict=True)
         ]
         results.append(sorted(rescored, key=lambda hypothesis: -hypothesis.score))
     return results
+
+
+def label_scores(
+    log_probs: torch.Tensor, labels: Sequence[Label], blank: int = 0, merge_repeated: bool = True
+) -> np.ndarray:
+    """The log weight of each label for one utterance's ``[frames, classes]``."""
+    count, shared = len(labels), log_probs.cpu().expand(len(labels), -1, -1)
+    graphs, _ = frame_graphs(GraphBatch.build(labels, blank=blank, merge_repeated=merge_repeated), blank, shared)
+    return -losses(shared, Job(graphs, np.full(count, len(log_probs)), np.full(count, -1.0))).numpy(force=True)

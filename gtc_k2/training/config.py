@@ -51,6 +51,7 @@ class SearchConfig:
     cache_dir: str = field(default_factory=lambda: user_cache_dir("gtc-k2"))
     passes: int = bounded(1, 1)
     noise: str = one_of("both", "dropout", "augment")
+    merge: str = one_of("rescore", "vote")
     batch_seconds: float = bounded(200.0, 0.1)
     chunk: int = bounded(500, 1)
 

@@ -19,7 +19,7 @@ from gtc_k2.training.balance import Balance
 from gtc_k2.training.config import Config
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.screening import check_collapse
-from gtc_k2.training.searcher import make_search
+from gtc_k2.training.searcher import Searcher
 from gtc_k2.training.team import gradient_group, team
 
 _COUNTED_UTTERANCES = 20_000
@@ -30,7 +30,7 @@ class MovingTeacher:
         self._student, self._dataset, self._config = student.model, dataset, config
         self.recognizer = copy.copy(student)
         self.recognizer.model = copy.deepcopy(student.model).eval().requires_grad_(False)
-        self._search = make_search(self.recognizer, config.search, config.search.nbest)
+        self._search = Searcher(self.recognizer, config.search, config.search.nbest)
         transcripts, classes = _transcripts(corpus, dataset.labeller), len(student.tokenizer.symbols)
         self._balance = Balance(transcripts, classes, config.moving_teacher.balance)
         self.state = {"teacher": self.recognizer.model, "balance": self._balance}

@@ -4,11 +4,10 @@ import gzip
 import logging
 import shutil
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count, islice
 from pathlib import Path
 
-import torch
 from lhotse.cut import Cut
 
 from gtc_k2.data.dataset import seed_step
@@ -23,22 +22,20 @@ from gtc_k2.progress import progress_bar
 from gtc_k2.training.config import Config, SearchConfig
 from gtc_k2.training.experiment import claim_folder
 from gtc_k2.training.locks import locked
+from gtc_k2.training.panel import Features, Panel
 from gtc_k2.training.recognizer import Recognizer
-from gtc_k2.training.searcher import make_search, respelling
 from gtc_k2.training.team import team
 
 logger = logging.getLogger(__name__)
 
 PSEUDO_LABELS_FILE = "pseudo_labels.jsonl.gz"  # in the folder of a self-training run
 
-Features = dict[Hashable, torch.Tensor]  # by the front end's identity, so that teachers share them
-
 
 class PseudoLabeller:
-    """Each pass of each teacher gives one list, and all lists of an utterance weigh the same in its graph.
+    """Puts what a `Panel` of teachers hears on utterances.
 
     Args:
-        teachers: The labels are in the first one's tokens. What one with other tokens hears is spelled again.
+        teachers: The labels are in the first one's tokens.
         config: The settings.
         searches: One for each teacher; by default ``config.search``.
     """
@@ -47,10 +44,7 @@ class PseudoLabeller:
         self, teachers: Sequence[Recognizer], config: Config, searches: Sequence[SearchConfig] | None = None
     ) -> None:
         self.teachers, self.config, self.tokenizer = teachers, config, teachers[0].tokenizer
-        self._searches = [
-            respelling(make_search(teacher, search, search.nbest), teacher.tokenizer, self.tokenizer)
-            for teacher, search in zip(teachers, searches or [config.search] * len(teachers), strict=True)
-        ]
+        self._panel = Panel(teachers, searches or [config.search] * len(teachers), config)
         self._labeller = Labeller(self.tokenizer, config.labels)
         self.statistics: Counter[str] = Counter()
         self.skipped = Skipped()
@@ -64,7 +58,7 @@ class PseudoLabeller:
         labelled = {}
         for indexes in by_duration([own.duration for own in utterances], self.config.search.batch_seconds):
             features = {index: found for index in indexes if (found := self._features(utterances[index]))}
-            for index, *lists in zip(features, *self._lists(list(features.values())), strict=True):
+            for index, lists in zip(features, self._panel(list(features.values())), strict=True):
                 labelled[index] = self._labelled(utterances[index], lists)
         return [labelled[index] for index in sorted(labelled)]
 
@@ -75,16 +69,6 @@ class PseudoLabeller:
         except Unusable as fault:
             self.skipped.add([(name_of(utterance), fault)])
             return {}
-
-    def _lists(self, batch: Sequence[Features]) -> Iterable[list[list[Hypothesis]]]:
-        settings = self.config.search
-        for teacher, search in zip(self.teachers, self._searches, strict=True) if batch else []:
-            plain = [own[teacher.front_end.identity] for own in batch]
-            yield search(*teacher.log_probs(plain))
-            augment = teacher.augmenter(self.config.augment)
-            for _ in range(settings.passes - 1):
-                heard = plain if settings.noise == "dropout" else [augment(own, 0) for own in plain]
-                yield search(*teacher.log_probs(heard, dropout=settings.noise != "augment"))
 
     def _labelled(self, utterance: Cut, lists: list[list[Hypothesis]]) -> Cut:
         supervision = with_hypotheses(supervision_of(utterance), lists, self.tokenizer)

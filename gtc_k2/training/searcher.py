@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable
-from functools import lru_cache, partial
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
-from gtc_k2.data.stored import text_of
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.decoding.beam import beam_search
 from gtc_k2.decoding.grammar import Grammar
@@ -16,86 +16,66 @@ from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.decoding.lattice import LatticeDecoder
 from gtc_k2.decoding.ngram import UNKNOWN, read_arpa
+from gtc_k2.decoding.rescoring import label_scores
+from gtc_k2.graphs.batch import Label
 from gtc_k2.graphs.formats.lexicon import read_lexicon, read_words
 from gtc_k2.training.config import SearchConfig
 from gtc_k2.training.recognizer import Recognizer
 
 logger = logging.getLogger(__name__)
 
-_FAIR_WORDS = 20
 
-Search = Callable[[torch.Tensor, torch.Tensor], list[list[Hypothesis]]]
-
-
-def make_search(recognizer: Recognizer, config: SearchConfig, nbest: int) -> Search:
-    """Where a grammar leaves an utterance without any hypothesis, the greedy one stands in, with a warning."""
-    grammar, merge = make_grammar(recognizer.tokenizer, config), recognizer.merge_repeated
-    greedy: Search = partial(greedy_search, merge_repeated=merge)
-    search: Search
-    if config.method == "greedy":
-        if grammar is not None:
+class Searcher:
+    def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
+        self.tokenizer, self._merge = recognizer.tokenizer, recognizer.merge_repeated
+        self._grammar = make_grammar(self.tokenizer, config)
+        self._search = self._greedy = partial(greedy_search, merge_repeated=self._merge)
+        if config.method == "greedy" and self._grammar is not None:
             raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
-        return greedy
-    if config.method == "beam":
-        most = min(nbest, config.beam)
-        search = partial(
-            beam_search,
-            beam=config.beam,
-            nbest=most,
-            grammar=grammar,
-            margin=config.margin or math.inf,
-            exact=config.exact,
-            merge_repeated=merge,
-        )
-    else:
-        decoder = LatticeDecoder(
-            grammar or Grammar({str(token): token for token in range(1, len(recognizer.tokenizer.symbols))}),
-            cache_dir=config.cache_dir,
-            search_beam=config.search_beam,
-            output_beam=config.lattice_beam,
-            merge_repeated=merge,
-        )
-        search = partial(decoder.search, nbest=nbest)
+        if config.method == "beam":
+            self._search = partial(
+                beam_search,
+                beam=config.beam,
+                nbest=min(nbest, config.beam),
+                grammar=self._grammar,
+                margin=config.margin or math.inf,
+                exact=config.exact,
+                merge_repeated=self._merge,
+            )
+        elif config.method == "lattice":
+            decoder = LatticeDecoder(
+                self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}),
+                cache_dir=config.cache_dir,
+                search_beam=config.search_beam,
+                output_beam=config.lattice_beam,
+                merge_repeated=self._merge,
+            )
+            self._search = partial(decoder.search, nbest=nbest)
 
-    def run(log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
-        lists = search(log_probs, lengths)
-        if grammar is None:
+    def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
+        """Where a grammar leaves an utterance without any hypothesis, the greedy one stands in, with a warning."""
+        lists = self._search(log_probs, lengths)
+        if self._grammar is None:
             lists = [[Hypothesis(own.tokens, own.score) for own in found] for found in lists]
         if all(lists):
             return lists
         logger.warning("%d utterances have no hypothesis under the grammar; a wider beam may help", lists.count([]))
-        return [found or fallback for found, fallback in zip(lists, greedy(log_probs, lengths), strict=True)]
+        return [found or fallback for found, fallback in zip(lists, self._greedy(log_probs, lengths), strict=True)]
 
-    return run
+    def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
+        """The exact score of each text for ``[frames, classes]``, or -inf for one that this search cannot find."""
+        spelled = {index: found for index, text in enumerate(texts) if (found := self._spelled(text))}
+        scores = np.full(len(texts), -np.inf)
+        if spelled:
+            labels, gains = zip(*spelled.values(), strict=True)
+            scores[list(spelled)] = label_scores(log_probs, labels, merge_repeated=self._merge) + gains
+        return scores
 
-
-def respelling(search: Search, source: Tokenizer, target: Tokenizer) -> Search:
-    """``search``, with its hypotheses in the tokens of ``target``. Words that it cannot spell are left out."""
-    if source.fingerprint == target.fingerprint:
-        return search
-
-    @lru_cache(100_000)
-    def can_spell(word: str) -> bool:
+    def _spelled(self, text: str) -> tuple[Label, float] | None:
         try:
-            return bool(target.encode(word))
+            return self._grammar.spelled(text.split()) if self._grammar else (self.tokenizer.encode(text), 0.0)
         except ValueError:
-            return False
-
-    def respelled(hypothesis: Hypothesis) -> Hypothesis:
-        words = list(filter(can_spell, text_of(hypothesis, source).split()))
-        return Hypothesis(target.encode(" ".join(words)), hypothesis.score, words)
-
-    def run(log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
-        lists = search(log_probs, lengths)
-        heard = [word for own in lists for word in text_of(own[0], source).split()]
-        if len(heard) >= _FAIR_WORDS and sum(map(can_spell, heard)) < len(heard) / 2:
-            raise ValueError(
-                f"the first teacher cannot spell most of what another hears, such as "
-                f"{next(word for word in heard if not can_spell(word))!r}; check the letter case, or set search.words"
-            )
-        return [[*map(respelled, own)] for own in lists]
-
-    return run
+            return None
 
 
 def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -88,6 +88,7 @@ class SelfTraining:
             raise ValueError("the seed model needs transcribed utterances, unless model.pretrained names one")
         self.transcribed, self.untranscribed, self.folder = transcribed, untranscribed, folder
         self._labels = config.labels
+        self._bigram_file = cache(self._write_bigram)
         self.inputs = {"the transcribed data": transcribed.digest, "the untranscribed data": untranscribed.digest}
         config = derived.with_sample_rate(config, [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
@@ -96,7 +97,7 @@ class SelfTraining:
         others = config.self_training.other_teachers
         if others is None:  # models of other units make other errors, which those of other random seeds hardly do
             has_words = self.tokenizer.kind == "word" and not config.labels.lexicon
-            others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary() else []
+            others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
         self.teachers = [(self.config, self.tokenizer)] + [
             self._settled(overlaid(replace(config, seed=config.seed + 1000 * number), settings))
             for number, settings in enumerate(others, 1)
@@ -163,14 +164,17 @@ class SelfTraining:
     def _search(self, config: Config) -> SearchConfig:
         """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
         search, wanted = config.search, config.self_training.bigram
-        if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary() if wanted is None else wanted):
+        if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary if wanted is None else wanted):
             return search
-        listed = search.lexicon or search.words
+        return replace(search, lm=str(self._bigram_file(search.lexicon or search.words)))
+
+    def _write_bigram(self, listed: str | None) -> Path:
         text = bigram_arpa(self._texts(), read_words(listed) if listed else [])
         path = self.folder / f"bigram-{hashlib.sha256(text.encode()).hexdigest()[:8]}.arpa"
         team().on_first(lambda: write_text(path, text))
-        return replace(search, lm=str(path))
+        return path
 
+    @cached_property
     def _has_closed_vocabulary(self) -> bool:
         return bool(self.transcribed) and is_closed(Counter(word for text in self._texts() for word in text.split()))
 

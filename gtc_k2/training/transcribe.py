@@ -10,13 +10,13 @@ from gtc_k2.data.texts import by_name
 from gtc_k2.progress import progress_bar
 from gtc_k2.training.config import SearchConfig
 from gtc_k2.training.recognizer import Recognizer
-from gtc_k2.training.searcher import make_search
+from gtc_k2.training.searcher import Searcher
 
 
 def transcribe(recognizer: Recognizer, utterances: Sequence[Cut], config: SearchConfig) -> dict[str, str]:
     """The best hypothesis for each supervision id."""
     texts = by_name((f"cut {utterance.id}", name_of(utterance), "") for utterance in utterances)
-    search = make_search(recognizer, config, 1)
+    search = Searcher(recognizer, config, 1)
     with progress_bar("decoding", total=len(utterances)) as bar:
         for indexes, log_probs, lengths in recognizer.scored_batches(utterances, config.batch_seconds):
             for index, (best,) in zip(indexes, search(log_probs, lengths), strict=True):

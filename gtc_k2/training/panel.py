@@ -1,0 +1,93 @@
+"""What several teachers hear, as N-best lists in the first one's tokens."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from gtc_k2.data.stored import text_of
+from gtc_k2.decoding.hypothesis import Hypothesis
+from gtc_k2.training.config import Config, SearchConfig
+from gtc_k2.training.recognizer import Recognizer
+from gtc_k2.training.searcher import Searcher
+
+_FAIR_WORDS = 20
+
+Features = dict[Hashable, torch.Tensor]  # by the front end's identity, so that teachers share them
+
+
+class _Hearing(NamedTuple):
+    """One pass of one teacher over one utterance."""
+
+    searcher: Searcher
+    log_probs: torch.Tensor
+    found: list[Hypothesis]
+
+    def texts(self) -> list[str]:
+        return [text_of(hypothesis, self.searcher.tokenizer) for hypothesis in self.found]
+
+
+class Panel:
+    """Words that the first teacher cannot spell are left out of the lists."""
+
+    def __init__(self, teachers: Sequence[Recognizer], searches: Sequence[SearchConfig], config: Config) -> None:
+        self._teachers, self._tokenizer, self._config = teachers, teachers[0].tokenizer, config
+        self._searchers = [Searcher(teacher, own, own.nbest) for teacher, own in zip(teachers, searches, strict=True)]
+        self._can_spell = lru_cache(100_000)(self._is_spellable)
+
+    def __call__(self, batch: Sequence[Features]) -> Iterator[list[list[Hypothesis]]]:
+        """The lists of each utterance: one for each hearing, or one for all if they are rescored."""
+        for hearings in zip(*self._hearings(batch), strict=True):
+            pooled = self._pooled(hearings) if len(hearings) > 1 and self._config.search.merge == "rescore" else []
+            yield [pooled] if pooled else [*map(self._listed, hearings)]
+
+    def _hearings(self, batch: Sequence[Features]) -> Iterator[list[_Hearing]]:
+        settings = self._config.search
+        for teacher, searcher in zip(self._teachers, self._searchers, strict=True) if batch else []:
+            plain, augment = [own[teacher.front_end.identity] for own in batch], teacher.augmenter(self._config.augment)
+            for number in range(settings.passes):
+                heard = [augment(own, 0) for own in plain] if number and settings.noise != "dropout" else plain
+                log_probs, lengths = teacher.log_probs(heard, dropout=number > 0 and settings.noise != "augment")
+                items = zip(log_probs, lengths.tolist(), searcher(log_probs, lengths), strict=True)
+                hearings = [_Hearing(searcher, scores[:length], found) for scores, length, found in items]
+                if not self._has_our_tokens(searcher):
+                    self._check_spelling([word for own in hearings for word in own.texts()[0].split()])
+                yield hearings
+
+    def _pooled(self, hearings: Sequence[_Hearing]) -> list[Hypothesis]:
+        """All texts by their mean score, so that one teacher can veto another's sure error, which a vote keeps."""
+        texts = list(dict.fromkeys(text for own in hearings for text in own.texts()))
+        scores = np.array([own.searcher.scores(own.log_probs, texts) for own in hearings])
+        allowed = np.isfinite(scores)
+        # What a teacher cannot spell gets its lowest score.
+        means = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True)).mean(0)
+        order = [index for index in np.argsort(-means, kind="stable").tolist() if allowed[:, index].any()]
+        return [self._spelled(texts[index], float(means[index])) for index in order[: self._config.search.nbest]]
+
+    def _listed(self, hearing: _Hearing) -> list[Hypothesis]:
+        if self._has_our_tokens(hearing.searcher):
+            return hearing.found
+        return [self._spelled(text, own.score) for text, own in zip(hearing.texts(), hearing.found, strict=True)]
+
+    def _has_our_tokens(self, searcher: Searcher) -> bool:
+        return searcher.tokenizer.fingerprint == self._tokenizer.fingerprint
+
+    def _spelled(self, text: str, score: float) -> Hypothesis:
+        words = list(filter(self._can_spell, text.split()))
+        return Hypothesis(self._tokenizer.encode(" ".join(words)), score, words)
+
+    def _is_spellable(self, word: str) -> bool:
+        try:
+            return bool(self._tokenizer.encode(word))
+        except ValueError:
+            return False
+
+    def _check_spelling(self, heard: list[str]) -> None:
+        if len(heard) >= _FAIR_WORDS and sum(map(self._can_spell, heard)) < len(heard) / 2:
+            raise ValueError(
+                "the first teacher cannot spell most of what another hears, such as "
+                f"{next(word for word in heard if not self._can_spell(word))!r}; check the letter case, or set "
+                "search.words"
+            )
