@@ -31,6 +31,7 @@ class Synthesiser:
             raise OSError(f"eSpeak NG has no voice {voice}")
         self._library.espeak_SetParameter(_RATE, words_per_minute, 0)
         self._library.espeak_SetParameter(_PITCH, pitch, 0)
+        self._library.espeak_ng_SetRandSeed(ctypes.c_long(1))  # breathy voices would follow the clock
         self._chunks = []
         encoded = text.encode()
         size = ctypes.c_size_t(len(encoded) + 1)
