@@ -16,7 +16,8 @@ from harness import machine
 from tabulate import tabulate
 
 import gtc_k2 as gtc
-from gtc_k2.data.dataset import GtcDataset, TrainingBatches
+from gtc_k2.data.dataset import GtcDataset
+from gtc_k2.data.requests import TrainingBatches
 from gtc_k2.engines.fused.engine import _Losses
 from gtc_k2.training import learner
 from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE

@@ -14,6 +14,7 @@ from .data.tokenizers import make_tokenizer as make_tokenizer
 from .decoding.alignment import Alignment as Alignment
 from .decoding.alignment import Span as Span
 from .decoding.alignment import align as align
+from .decoding.arpa import read_arpa as read_arpa
 from .decoding.beam import beam_search as beam_search
 from .decoding.grammar import Grammar as Grammar
 from .decoding.greedy import greedy_search as greedy_search
@@ -21,7 +22,6 @@ from .decoding.hypothesis import Hypothesis as Hypothesis
 from .decoding.lattice import LatticeDecoder as LatticeDecoder
 from .decoding.lattice import lattice_supervision as lattice_supervision
 from .decoding.ngram import NGramModel as NGramModel
-from .decoding.ngram import read_arpa as read_arpa
 from .decoding.rescoring import rescore as rescore
 from .graphs.batch import GraphBatch as GraphBatch
 from .graphs.batch import gtc_graph as gtc_graph

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.decoding.arpa import read_arpa
 from gtc_k2.decoding.beam import beam_search
 from gtc_k2.decoding.grammar import Grammar
 from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.decoding.lattice import LatticeDecoder
-from gtc_k2.decoding.ngram import UNKNOWN, read_arpa
+from gtc_k2.decoding.ngram import UNKNOWN
 from gtc_k2.decoding.rescoring import label_scores
 from gtc_k2.graphs.batch import Label
 from gtc_k2.graphs.formats.lexicon import read_lexicon, read_words

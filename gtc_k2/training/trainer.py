@@ -14,9 +14,10 @@ import torch
 from lhotse.cut import Cut
 
 from gtc_k2.data.corpus import Corpus
-from gtc_k2.data.dataset import Batch, GtcDataset, Request, TrainingBatches, seed_step
+from gtc_k2.data.dataset import Batch, GtcDataset, seed_step
 from gtc_k2.data.faults import FAIR_SAMPLE, Skipped
 from gtc_k2.data.labels import Labeller
+from gtc_k2.data.requests import Request, TrainingBatches
 from gtc_k2.data.sampling import Place, bucketed_indexes
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.files import AnyPath, write_json
