@@ -10,6 +10,7 @@ import gtc_k2 as gtc
 from gtc_k2.data.tokenizers import TableTokenizer
 from gtc_k2.training.config import SearchConfig
 from gtc_k2.training.panel import Panel
+from gtc_k2.training.searcher import Searcher
 
 WORDS, PHONES = TableTokenizer("word", ["do", "re"]), TableTokenizer("word", ["D", "OW", "R"])
 
@@ -37,13 +38,16 @@ def heard(teachers, searches, *settings):
     return lists
 
 
-def test_each_text_gets_the_mean_of_all_teachers_scores(tmp_path):
+def test_each_text_gets_the_weighted_mean_of_all_teachers_scores(tmp_path):
     (tmp_path / "lexicon").write_text("do 0.75 D OW\ndo 0.25 D\nre 1.0 R\n")
     first = teacher(WORDS, [[0.1, 0.5, 0.4], [0.8, 0.1, 0.1]])
     second = teacher(PHONES, [[0.2, 0.1, 0.1, 0.6], [0.5, 0.1, 0.2, 0.2], [0.7, 0.1, 0.1, 0.1]])
     searches = [SearchConfig(nbest=1), SearchConfig(nbest=1, lexicon=str(tmp_path / "lexicon"), word_bonus=0.5)]
     spoken = {"do": 0.75 * likelihood(second, [1, 2]) + 0.25 * likelihood(second, [1]), "re": likelihood(second, [3])}
-    expected = {text: (math.log(likelihood(first, WORDS.encode(text)) * p) + 0.5) / 2 for text, p in spoken.items()}
+    expected = {
+        text: 0.25 * math.log(likelihood(first, WORDS.encode(text))) + 0.75 * (math.log(p) + 0.5)
+        for text, p in spoken.items()
+    }
     (pooled,) = heard([first, second], searches)
     assert [own.tokens for own in pooled] == [[2], [1]]
     assert {WORDS.decode(own.tokens): own.score for own in pooled} == pytest.approx(expected, abs=1e-5)
@@ -54,7 +58,7 @@ def test_each_text_gets_the_mean_of_all_teachers_scores(tmp_path):
 def test_a_text_that_a_teacher_cannot_spell_does_not_escape_it():
     first = teacher(WORDS, [[0.1, 0.89, 0.01]])
     second = teacher(TableTokenizer("word", ["do", "doh"]), [[0.1, 0.3, 0.6]])
-    (pooled,) = heard([first, second], [SearchConfig()] * 2)
+    (pooled,) = heard([first, second], [SearchConfig()] * 2, "search.first_weight=1")
     assert [(own.words, math.exp(2 * own.score)) for own in pooled[:3]] == [
         (["do"], pytest.approx(0.89 * 0.3)),
         ([], pytest.approx(0.1 * 0.1)),
@@ -66,3 +70,11 @@ def test_teachers_in_another_letter_case_are_refused():
     shouting = teacher(TableTokenizer("word", ["DO", "RE"]), [[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]] * 20)
     with pytest.raises(ValueError, match="such as 'DO'; check the letter case"):
         heard([teacher(WORDS, [[0.1, 0.5, 0.4]]), shouting], [SearchConfig()] * 2)
+
+
+def test_an_utterance_that_a_narrow_beam_loses_is_searched_again(tmp_path):
+    """The likeliest prefix stops inside a word, and its phones are no words."""
+    (tmp_path / "lexicon").write_text("do D OW\nre R\n")
+    model = teacher(PHONES, [[0.05, 0.8, 0.05, 0.1]])
+    search = Searcher(model, SearchConfig(beam=1, lexicon=str(tmp_path / "lexicon")), 1)
+    assert search(*model.log_probs([], False))[0][0].words == ["re"]

@@ -52,6 +52,7 @@ class SearchConfig:
     passes: int = bounded(1, 1)
     noise: str = one_of("both", "dropout", "augment")
     merge: str = one_of("rescore", "vote")
+    first_weight: float | None = bounded(None, 0.001)
     batch_seconds: float = bounded(200.0, 0.1)
     chunk: int = bounded(500, 1)
 

@@ -13,7 +13,7 @@ from gtc_k2.data.manifests import supervision_of
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.training.config import Config
 
-SEED_PATIENCE = 6  # a seed model gains from the steps of a corpus this many times its own
+TEACHER_PATIENCE = 6  # a teacher gains from the steps of a corpus this many times its own
 _RARE_SHARE = 0.05
 _SAMPLE = 300
 _ROOM = 1.5  # frames for each one that a fast utterance's graph needs

@@ -35,6 +35,9 @@ class Panel:
     def __init__(self, teachers: Sequence[Recognizer], searches: Sequence[SearchConfig], config: Config) -> None:
         self._teachers, self._tokenizer, self._config = teachers, teachers[0].tokenizer, config
         self._searchers = [Searcher(teacher, own, own.nbest) for teacher, own in zip(teachers, searches, strict=True)]
+        # A student makes the errors of a model of its own tokens anyway, so it learns more from the other kinds.
+        first = config.search.first_weight or (1 if all(map(self._has_our_tokens, self._searchers)) else 1 / 3)
+        self._weights = np.repeat([first] + [1] * (len(teachers) - 1), config.search.passes)
         self._can_spell = lru_cache(100_000)(self._is_spellable)
 
     def __call__(self, batch: Sequence[Features]) -> Iterator[list[list[Hypothesis]]]:
@@ -62,7 +65,8 @@ class Panel:
         scores = np.array([own.searcher.scores(own.log_probs, texts) for own in hearings])
         allowed = np.isfinite(scores)
         # What a teacher cannot spell gets its lowest score.
-        means = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True)).mean(0)
+        scores = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True))
+        means = np.average(scores, 0, self._weights)
         order = [index for index in np.argsort(-means, kind="stable").tolist() if allowed[:, index].any()]
         return [self._spelled(texts[index], float(means[index])) for index in order[: self._config.search.nbest]]
 

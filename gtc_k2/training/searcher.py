@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,12 +25,17 @@ from gtc_k2.training.recognizer import Recognizer
 
 logger = logging.getLogger(__name__)
 
+_WIDE_BEAM = 1000
+
 
 class Searcher:
     def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
         self.tokenizer, self._merge = recognizer.tokenizer, recognizer.merge_repeated
         self._grammar = make_grammar(self.tokenizer, config)
-        self._search = self._greedy = partial(greedy_search, merge_repeated=self._merge)
+        self._greedy = partial(greedy_search, merge_repeated=self._merge)
+        self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
+        # For an utterance that ends while every prefix of the beam is inside a word.
+        self._wider_beam = max(config.beam, _WIDE_BEAM) if config.method == "beam" else None
         if config.method == "greedy" and self._grammar is not None:
             raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
         if config.method == "beam":
@@ -56,6 +61,10 @@ class Searcher:
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
         """Where a grammar leaves an utterance without any hypothesis, the greedy one stands in, with a warning."""
         lists = self._search(log_probs, lengths)
+        if self._wider_beam and (lost := [item for item, found in enumerate(lists) if not found]):
+            again = self._search(log_probs[lost], lengths[lost], beam=self._wider_beam)
+            for item, found in zip(lost, again, strict=True):
+                lists[item] = found
         if self._grammar is None:
             lists = [[Hypothesis(own.tokens, own.score) for own in found] for found in lists]
         if all(lists):

@@ -108,9 +108,8 @@ class SelfTraining:
         config, tokenizer = self.teachers[index]
         if config.model.pretrained and (not self.transcribed or config.self_training.seed_steps == 0):
             return new_recognizer(config, tokenizer)
-        steps, seconds = config.training.steps, sum(self.transcribed.durations)
-        if index == 0:
-            steps, seconds = config.self_training.seed_steps or None, seconds * derived.SEED_PATIENCE
+        steps = config.training.steps if index else config.self_training.seed_steps or None
+        seconds = sum(self.transcribed.durations) * derived.TEACHER_PATIENCE
         config = replace(config, training=replace(config.training, steps=steps), moving_teacher=MovingTeacherConfig())
         config = derived.with_schedule(config, seconds, team().size)
         return train(config, self.transcribed, self.folder / (f"teacher-{index + 1}" if index else "seed"), tokenizer)

@@ -35,11 +35,12 @@ from gtc_k2.training.results import RESULTS_FILE, results_table
 from gtc_k2.training.self_training import SelfTraining
 from gtc_k2.training.trainer import train
 
-PATIENT_SEED = "self_training.seed_steps=12000"  # past which it no longer gains
+# The seed model hardly gains past its steps. Students of half as many steps are a point worse.
+STEPS = ["self_training.seed_steps=12000", "training.steps=9000"]
 # One teacher, one round, and nothing but the acoustic model in the search.
 PLAIN = ["self_training={other_teachers: [], bigram: false}"]
 # A second teacher, of phones, with AN4's lexicon. Both search under a bigram model of the transcribed part.
-PHONES = "{labels: {lexicon: LEXICON}, search: {lm_weight: 0.5, word_bonus: 0.5}}"
+PHONES = "{labels: {lexicon: LEXICON}, training: {steps: 6000}, search: {lm_weight: 0.5, word_bonus: 0.5}}"
 BEST = [f"self_training.other_teachers=[{PHONES}]"]
 
 # Each was chosen with --held-out.
@@ -47,13 +48,13 @@ SYSTEMS = {
     "seed": PLAIN,
     "one_best": [*PLAIN, "labels.kind=one_best"],
     "one_best_filtered": [*PLAIN, "labels.kind=one_best", "labels.min_confidence=0.79"],  # drops a quarter
-    "nbest": [*PLAIN, "labels={kind: nbest, scale: 0.6}"],
+    "nbest": [*PLAIN, "labels={kind: nbest, scale: 0.15}"],
     "gtc_unweighted": [*PLAIN, "labels={weighted: false, scale: 0.6, prune: 0.15}"],
-    "gtc": PLAIN,
+    "gtc": [*PLAIN, "labels={scale: 0.15, prune: 0}"],
     "nbest_oracle": PLAIN,
     "supervised": PLAIN,
-    "one_best_best": [*BEST, "labels={kind: consensus, scale: 0.6}"],
-    "gtc_best": BEST,
+    "one_best_best": [*BEST, "labels.kind=one_best"],
+    "gtc_best": [*BEST, "labels.scale=0.55"],
 }
 RIVALS = {"gtc": "one_best_filtered", "gtc_best": "one_best_best"}
 
@@ -71,7 +72,7 @@ class Run:
     def config(self, system: str) -> Config:
         lexicon = json.dumps(str(self.corpus_dir.resolve() / "etc" / "an4.dic"))
         own = [setting.replace("LEXICON", lexicon) for setting in SYSTEMS[system]]
-        return load_config([CONFIG, *self.files], [PATIENT_SEED, *own, *self.overrides, "workers=0"])
+        return load_config([CONFIG, *self.files], [*STEPS, *own, *self.overrides, "workers=0"])
 
     def stages(self, system: str) -> SelfTraining:
         transcribed, _, untranscribed, _ = _parts(self.corpus_dir, self.held_out)
