@@ -48,7 +48,7 @@ SYSTEMS = {
     "seed": PLAIN,
     "one_best": [*PLAIN, "labels.kind=one_best"],
     "one_best_filtered": [*PLAIN, "labels.kind=one_best", "labels.min_confidence=0.79"],  # drops a quarter
-    "nbest": [*PLAIN, "labels={kind: nbest, scale: 0.15}"],
+    "nbest": [*PLAIN, "labels={kind: nbest, scale: 0.6}"],
     "gtc_unweighted": [*PLAIN, "labels={weighted: false, scale: 0.6, prune: 0.15}"],
     "gtc": [*PLAIN, "labels={scale: 0.15, prune: 0}"],
     "nbest_oracle": PLAIN,
