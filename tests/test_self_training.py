@@ -138,6 +138,16 @@ def test_settings_follow_the_data(corpus, tmp_path):
     assert steps == sorted(set(steps))
 
 
+def test_a_teacher_keeps_the_steps_that_it_began_with(corpus, tmp_path):
+    cuts = Corpus(read_utterances(corpus / "transcribed.jsonl.gz"))
+
+    def teacher(steps):
+        settings = [*TINY, "self_training.other_teachers=[{}]", f"training.steps={steps}"]
+        return SelfTraining(gtc.load_config([], settings), cuts, cuts, tmp_path).seed(1).digest()
+
+    assert teacher(3) == teacher("null")
+
+
 OWN_MODEL = """
 import torch
 

@@ -23,7 +23,7 @@ from gtc_k2.files import AnyPath, write_json, write_text
 from gtc_k2.graphs.formats.lexicon import read_words
 from gtc_k2.training import derived
 from gtc_k2.training.config import Config, MovingTeacherConfig, SearchConfig, overlaid
-from gtc_k2.training.experiment import own_folder
+from gtc_k2.training.experiment import EXPERIMENT_FILE, own_folder, read_settings
 from gtc_k2.training.loading import choose_tokenizer, new_recognizer
 from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE, PseudoLabeller, write_pseudo_labels
 from gtc_k2.training.recognizer import Recognizer
@@ -108,11 +108,14 @@ class SelfTraining:
         config, tokenizer = self.teachers[index]
         if config.model.pretrained and (not self.transcribed or config.self_training.seed_steps == 0):
             return new_recognizer(config, tokenizer)
+        folder = self.folder / (f"teacher-{index + 1}" if index else "seed")
         steps = config.training.steps if index else config.self_training.seed_steps or None
+        if steps is None and team().on_first((folder / EXPERIMENT_FILE).exists):
+            steps = read_settings(folder)["training.steps"]  # another release may have derived them
         seconds = sum(self.transcribed.durations) * derived.TEACHER_PATIENCE
         config = replace(config, training=replace(config.training, steps=steps), moving_teacher=MovingTeacherConfig())
         config = derived.with_schedule(config, seconds, team().size)
-        return train(config, self.transcribed, self.folder / (f"teacher-{index + 1}" if index else "seed"), tokenizer)
+        return train(config, self.transcribed, folder, tokenizer)
 
     def pseudo_labels(self, name: str = PSEUDO_LABELS_FILE) -> Iterator[Cut]:
         """The untranscribed utterances, as the seed model and the other teachers hear them."""
