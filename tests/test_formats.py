@@ -1,5 +1,6 @@
 """Graph files, pictures, and the command that makes them."""
 
+import json
 import math
 import shutil
 import subprocess
@@ -176,7 +177,8 @@ def test_the_graph_command(tmp_path):
     report = command("graph", *sources, "--output", tmp_path / "vote.txt", "--reference", tmp_path / "truth")
     assert report == "consensus WER 0.00, oracle WER 0.00, density 1.25\n"
     assert (tmp_path / "vote.txt").read_text() == files["truth"]
-    command("graph", *sources, "--output", tmp_path / "all.sau")
+    report = command("graph", *sources, "--output", tmp_path / "all.sau", "--reference", tmp_path / "truth", "--json")
+    assert json.loads(report) == {"utterances": 2, "consensus WER": 0, "oracle WER": 0, "density": 1.25}
     assert (tmp_path / "all.sau").read_text() == "u [ i 1 ] [ saw 0.6 sore 0.4 ] [ it 0.8 <eps> 0.2 ]\nv [ no 1 ]\n"
     assert "choose with --utterance" in command("graph", *sources, "--output", tmp_path / "u.png", fails=True)
     for name in ["u.png", "u.dot", "u.k2.txt", "u.fst.txt"]:

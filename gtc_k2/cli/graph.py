@@ -1,11 +1,13 @@
 """The command that turns transcript files into networks, FSAs and pictures."""
 
+import json
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, check_distinct
+from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, check_distinct, json_option
+from gtc_k2.progress import progress_bar
 
 
 @click.command(cls=Command)
@@ -20,6 +22,7 @@ from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, check_distinct
 @click.option("--prune", default=0.0, show_default=True, help="Drops entries below this probability.")
 @click.option("--unweighted", is_flag=True, help="Give every entry the weight 1.")
 @click.option("--reference", type=EXISTING_FILE, help="Print error rates and density against this text.")
+@json_option
 def graph(
     files: list[Path],
     output: Path,
@@ -29,6 +32,7 @@ def graph(
     costs: Path | None,
     weights: list[float],
     reference: Path | None,
+    as_json: bool,
     **options: Any,
 ) -> None:
     """Align the transcripts of several FILES, each Kaldi text or a manifest, word by word.
@@ -60,10 +64,13 @@ def graph(
         sources = voting.from_texts([*map(read_texts, files)], weights or [1.0] * len(files))
     if not sources or (utterance is not None and utterance not in sources):
         raise ValueError(f"{', '.join(map(str, files))}: there is no utterance {utterance or 'at all'}")
-    labels = {name: votes.label(name, **options) for name, votes in sources.items() if utterance in (None, name)}
-    report = None if reference is None else voting.quality(labels, read_texts(reference))
+    names = progress_bar("aligning", sources if utterance is None else [utterance])
+    labels = {name: sources[name].label(name, **options) for name in names}
+    report = {} if reference is None else voting.quality(labels, read_texts(reference))
     _write(output, labels)
-    if report:
+    if as_json:
+        click.echo(json.dumps({"utterances": len(labels)} | report))
+    elif report:
         click.echo(", ".join(f"{name} {value:.2f}" for name, value in report.items()))
 
 
