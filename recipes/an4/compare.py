@@ -69,32 +69,32 @@ class Run:
     files: tuple[Path, ...]
     overrides: tuple[str, ...]
 
-    def config(self, system: str) -> Config:
+    def config(self, settings: list[str]) -> Config:
         lexicon = json.dumps(str(self.corpus_dir.resolve() / "etc" / "an4.dic"))
-        own = [setting.replace("LEXICON", lexicon) for setting in SYSTEMS[system]]
+        own = [setting.replace("LEXICON", lexicon) for setting in settings]
         return load_config([CONFIG, *self.files], [*STEPS, *own, *self.overrides, "workers=0"])
 
-    def stages(self, system: str) -> SelfTraining:
+    def stages(self, settings: list[str]) -> SelfTraining:
         transcribed, _, untranscribed, _ = _parts(self.corpus_dir, self.held_out)
-        return SelfTraining(self.config(system), transcribed, untranscribed, self.folder)
+        return SelfTraining(self.config(settings), transcribed, untranscribed, self.folder)
 
     def train_teacher(self, index: int) -> None:
-        self.stages("gtc_best" if index else "seed").seed(index)
+        self.stages(BEST if index else PLAIN).seed(index)
 
     def pseudo_labels(self, system: str) -> Iterator[Cut]:
         if system in ("one_best_best", "gtc_best"):
-            return self.stages("gtc_best").pseudo_labels("pseudo_labels_best.jsonl.gz")
-        return self.stages("gtc").pseudo_labels()
+            return self.stages(BEST).pseudo_labels("pseudo_labels_best.jsonl.gz")
+        return self.stages(PLAIN).pseudo_labels()
 
     def label(self, system: str) -> None:
         self.pseudo_labels(system)
 
     def errors(self, system: str) -> ErrorCounts:
         test = _parts(self.corpus_dir, self.held_out)[3]
-        return self.stages(system).scored(f"{system}/test", partial(self._model, system), test, SearchConfig())
+        return self.stages(PLAIN).scored(f"{system}/test", partial(self._model, system), test, SearchConfig())
 
     def _model(self, system: str) -> Recognizer:
-        stages, (transcribed, truth, _, _) = self.stages(system), _parts(self.corpus_dir, self.held_out)
+        stages, (transcribed, truth, _, _) = self.stages(SYSTEMS[system]), _parts(self.corpus_dir, self.held_out)
         if system == "seed":
             return stages.seed()
         if system == "supervised":  # it also learns the words that the transcribed part lacks
@@ -172,7 +172,7 @@ def main(
     runs = [
         Run(corpus_dir, held_out, exp_dir / f"run-{n}", tuple(config_files), (*overrides, f"seed={n}")) for n in numbers
     ]
-    teachers = range(len(runs[0].stages("gtc_best").teachers))
+    teachers = range(len(runs[0].stages(BEST).teachers))
     phases: dict[str, list[Callable[[], Any]]] = {
         "teachers": [partial(run.train_teacher, index) for index in teachers for run in runs],
         "pseudo-labels": [partial(run.label, system) for system in ("gtc_best", "gtc") for run in runs],
