@@ -59,11 +59,18 @@ def test_a_text_that_a_teacher_cannot_spell_does_not_escape_it():
     first = teacher(WORDS, [[0.1, 0.89, 0.01]])
     second = teacher(TableTokenizer("word", ["do", "doh"]), [[0.1, 0.3, 0.6]])
     (pooled,) = heard([first, second], [SearchConfig()] * 2, "search.first_weight=1")
-    assert [(own.words, math.exp(2 * own.score)) for own in pooled[:3]] == [
-        (["do"], pytest.approx(0.89 * 0.3)),
-        ([], pytest.approx(0.1 * 0.1)),
-        ([], pytest.approx(0.01 * 0.6)),
+    assert [(WORDS.decode(own.tokens), math.exp(2 * own.score)) for own in pooled[:3]] == [
+        ("do", pytest.approx(0.89 * 0.3)),
+        ("", pytest.approx(0.1 * 0.1)),
+        ("", pytest.approx(0.01 * 0.6)),
     ]
+
+
+def test_a_student_of_phones_gets_the_phones_that_were_heard(tmp_path):
+    (tmp_path / "lexicon").write_text("do D OW\nre R\n")
+    model = teacher(PHONES, [[0.1, 0.7, 0.1, 0.1], [0.1, 0.1, 0.7, 0.1]])
+    (pooled,) = heard([model, model], [SearchConfig(lexicon=str(tmp_path / "lexicon"))] * 2)
+    assert (pooled[0].words, pooled[0].tokens) == (["do"], [1, 2])
 
 
 def test_teachers_in_another_letter_case_are_refused():

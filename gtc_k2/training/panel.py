@@ -1,6 +1,7 @@
 """What several teachers hear, as N-best lists in the first one's tokens."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -61,14 +62,19 @@ class Panel:
 
     def _pooled(self, hearings: Sequence[_Hearing]) -> list[Hypothesis]:
         """All texts by their mean score, so that one teacher can veto another's sure error, which a vote keeps."""
-        texts = list(dict.fromkeys(text for own in hearings for text in own.texts()))
+        heard: dict[str, Hypothesis | None] = {}  # in our tokens, which may be phones that no text can give
+        for own in hearings:
+            for text, hypothesis in zip(own.texts(), own.found, strict=True):
+                heard[text] = heard.get(text) or (hypothesis if self._has_our_tokens(own.searcher) else None)
+        texts = list(heard)
         scores = np.array([own.searcher.scores(own.log_probs, texts) for own in hearings])
         allowed = np.isfinite(scores)
         # What a teacher cannot spell gets its lowest score.
         scores = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True))
         means = np.average(scores, 0, self._weights)
         order = [index for index in np.argsort(-means, kind="stable").tolist() if allowed[:, index].any()]
-        return [self._spelled(texts[index], float(means[index])) for index in order[: self._config.search.nbest]]
+        best = ((texts[index], float(means[index])) for index in order[: self._config.search.nbest])
+        return [replace(heard[text] or self._spelled(text), score=score) for text, score in best]
 
     def _listed(self, hearing: _Hearing) -> list[Hypothesis]:
         if self._has_our_tokens(hearing.searcher):
@@ -78,7 +84,7 @@ class Panel:
     def _has_our_tokens(self, searcher: Searcher) -> bool:
         return searcher.tokenizer.fingerprint == self._tokenizer.fingerprint
 
-    def _spelled(self, text: str, score: float) -> Hypothesis:
+    def _spelled(self, text: str, score: float = 0.0) -> Hypothesis:
         words = list(filter(self._can_spell, text.split()))
         return Hypothesis(self._tokenizer.encode(" ".join(words)), score, words)
 
