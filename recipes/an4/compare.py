@@ -43,7 +43,7 @@ PLAIN = ["self_training={other_teachers: [], bigram: false}"]
 PHONES = "{labels: {lexicon: LEXICON}, training: {steps: 6000}, search: {lm_weight: 0.5, word_bonus: 0.5}}"
 BEST = [f"self_training.other_teachers=[{PHONES}]"]
 
-# Each was chosen with --held-out.
+# Each was chosen on the split of --held-out.
 SYSTEMS = {
     "seed": PLAIN,
     "one_best": [*PLAIN, "labels.kind=one_best"],
