@@ -1,6 +1,7 @@
 """The processes that ``torchrun`` started, or this one alone."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -58,9 +59,15 @@ def team() -> Team:
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return Team()
         dist.init_process_group("gloo", timeout=_PATIENCE)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave)
     group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo", timeout=_PATIENCE)
     return Team(dist.get_rank(), dist.get_world_size(), group)
+
+
+def _leave() -> None:
+    """Gloo's threads abort the process if they outlive Python, and they only end once nothing holds their group."""
+    gc.collect()
+    dist.destroy_process_group()
 
 
 @cache
