@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -58,6 +59,7 @@ def team() -> Team:
     if not (dist.is_available() and dist.is_initialized()):
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return Team()
+        import_module("torch.distributed.nn")  # or the optimizer would, and its defaults would hold the group for good
         dist.init_process_group("gloo", timeout=_PATIENCE)
         atexit.register(_leave)
     group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo", timeout=_PATIENCE)
