@@ -57,7 +57,8 @@ class Panel:
                 items = zip(log_probs, lengths.tolist(), searcher(log_probs, lengths), strict=True)
                 hearings = [_Hearing(searcher, scores[:length], found) for scores, length, found in items]
                 if not self._has_our_tokens(searcher):
-                    self._check_spelling([word for own in hearings for word in own.texts()[0].split()])
+                    best = (text_of(own.found[0], searcher.tokenizer) for own in hearings)
+                    self._check_spelling([word for text in best for word in text.split()])
                 yield hearings
 
     def _pooled(self, hearings: Sequence[_Hearing]) -> list[Hypothesis]:
