@@ -8,7 +8,7 @@ import re
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,17 @@ def read_text(path: AnyPath) -> str:
 def numbered_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
     """Each line that is not empty, after its place: ``file, line n``. Tabs at its end are kept."""
     return ((place, line.lstrip().rstrip(" \n")) for place, line in all_lines(path) if line.strip())
+
+
+def keyed_lines(path: AnyPath) -> dict[str, tuple[str, str]]:
+    """Kaldi's lines of ``key rest``, as ``{key: (place, rest)}``. A key may stand on one line only."""
+    lines: dict[str, tuple[str, str]] = {}
+    for place, line in numbered_lines(path):
+        key, *rest = line.split(None, 1)
+        if key in lines:
+            raise ValueError(f"{place}: {key} appears twice")
+        lines[key] = place, "".join(rest).strip()
+    return lines
 
 
 def json_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
@@ -90,6 +101,18 @@ def atomic(path: AnyPath) -> Iterator[Path]:
         raise
     finally:
         _remove(temporary)
+
+
+def check_outputs(outputs: Iterable[AnyPath | None], inputs: Iterable[AnyPath | None]) -> None:
+    """Refuse to write over an input, or to write two outputs to one file. None stands for an option not given."""
+    read = [Path(path) for path in inputs if path is not None and Path(path).exists()]
+    written: set[Path] = set()
+    for output in (Path(path) for path in outputs if path is not None):
+        if output.exists() and any(map(output.samefile, read)):
+            raise ValueError(f"{output} is also an input; write to another file")
+        if output.resolve() in written:
+            raise ValueError(f"two outputs would be written to {output}; give each its own file")
+        written.add(output.resolve())
 
 
 def remove_unfinished(folder: Path) -> None:

@@ -250,7 +250,7 @@ def test_long_epsilon_cycles():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gtc.spell("a { b", LETTERS), "{ at character 3 is never closed"),
+        (lambda: gtc.spell("a { b / c", LETTERS), "{ at character 3 is never closed"),
         (lambda: gtc.spell("a } b", LETTERS), "} at character 3 closes nothing"),
         (lambda: gtc.spell("a z", LETTERS), "'z' is not in the lexicon"),
         (lambda: gtc.spell("<any>", LETTERS), "classes="),

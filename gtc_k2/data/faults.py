@@ -61,7 +61,8 @@ class Skipped:
         return ", ".join(f"{count} with {cause}" for cause, count in self.causes())
 
     def check(self, seen: int, most: float) -> None:
-        if len(self.by_name) <= most * seen:
+        """Raise if more than the share ``most`` of ``seen`` utterances were skipped. One among several is let pass."""
+        if len(self.by_name) <= max(most * seen, most > 0 and seen > 1):
             return
         cause = self.causes()[0][0]
         example = next(entry["message"] for entry in self.by_name.values() if entry["cause"] == cause)

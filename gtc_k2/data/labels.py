@@ -157,7 +157,7 @@ class Labeller:
         marked, replaces_words = config.markup and has_marks(text), config.flaws in ("bypass", "errors")
         if not (marked or replaces_words or self._lexicon is not None or config.segmentations > 1):
             return self.tokenizer.encode(text)
-        words = WordGraph.of(text if marked else text.split(), config.markup)
+        words = WordGraph.of(text) if marked else WordGraph.of_pieces(text.split())
         if not replaces_words:
             return words
         insertion = self._insertion_penalty(step) if config.flaws == "errors" else None
@@ -183,13 +183,13 @@ class Labeller:
                 else [[numbers.setdefault(w, len(numbers)) for w in words] for words in transcripts]
             )
             chosen = LabelGraph.from_nbest(ids, shares_of(entries, config.scale if config.weighted else 0.0))
-            return chosen if by_tokens else WordGraph(chosen, list(numbers)).with_marks(config.markup)
+            return chosen if by_tokens else WordGraph.marked(chosen, list(numbers))
         else:
             network = confusion_network(transcripts, shares_of(entries, config.scale), prune=config.prune)
             chosen = network if config.weighted else network.unweighted()
             chosen = network.consensus() if config.kind == "consensus" else chosen
         if not by_tokens:
-            return WordGraph.of(chosen, config.markup)
+            return WordGraph.of(chosen)
         return chosen.to_label_graph() if isinstance(chosen, ConfusionNetwork) else chosen
 
     def _spelled(self, label: list[int] | LabelGraph | WordGraph) -> list[int] | LabelGraph:

@@ -1,10 +1,12 @@
 """Labels stored in a supervision's ``custom`` field, as plain JSON. docs/formats.md describes them."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
 from lhotse import SupervisionSegment
 
 from gtc_k2.data.tokenizers import Tokenizer
@@ -13,6 +15,7 @@ from gtc_k2.files import check_version
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.formats.nbest import check_alternatives
 from gtc_k2.graphs.label_graph import LabelGraph
+from gtc_k2.graphs.transcripts import log_weights
 from gtc_k2.graphs.trimming import trim
 from gtc_k2.graphs.writer import Part, as_arcs
 
@@ -37,8 +40,54 @@ def text_of(hypothesis: Hypothesis, tokenizer: Tokenizer) -> str:
 def with_hypotheses(
     supervision: SupervisionSegment, lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer
 ) -> SupervisionSegment:
-    """`with_alternatives` for the N-best lists of one or more sources, whose token ids are kept."""
-    return with_field(supervision, tokenizer=tokenizer.fingerprint, alternatives=entries_of(lists, tokenizer))
+    """`with_alternatives` for the N-best lists of one or more sources, whose token ids are kept.
+
+    The text becomes the best hypothesis, and a transcript that was there moves to ``original_text``.
+    """
+    return with_pseudo_labels(supervision, tokenizer=tokenizer.fingerprint, alternatives=entries_of(lists, tokenizer))
+
+
+def with_pseudo_labels(supervision: SupervisionSegment, **content: Any) -> SupervisionSegment:
+    """`with_field` for a model's alternatives, whose best becomes the text."""
+    content["original_text"] = original_text(supervision)
+    return replace(with_field(supervision, **content), text=best_alternative(content["alternatives"])["text"])
+
+
+def best_alternative(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The entry whose text has the most probability, where each source's list sums to 1."""
+    if len({entry.get("source", 0) for entry in entries}) == 1 and "tokens" in entries[0]:
+        return max(entries, key=lambda entry: entry.get("score", 0.0))
+    votes: Counter[str] = Counter()
+    for entry, share in zip(entries, shares_of(entries, 1.0).exp().tolist(), strict=True):
+        votes[entry["text"]] += share
+    return max(entries, key=lambda entry: votes[entry["text"]])
+
+
+def shares_of(entries: Sequence[dict[str, Any]], scale: float) -> torch.Tensor:
+    """Log weights that sum to 1 within each source, since scores of different sources cannot be compared."""
+    sources = [entry.get("source", 0) for entry in entries]
+    shares = torch.empty(len(entries), dtype=torch.float64)
+    for source in set(sources):
+        indexes = [index for index, other in enumerate(sources) if other == source]
+        shares[indexes] = log_weights(len(indexes), [entries[index].get("score", 0.0) for index in indexes], scale)
+    return shares
+
+
+def original_text(supervision: SupervisionSegment) -> str | None:
+    """The transcript that no model of ours wrote. Up to 0.2.0, pseudo-labelling left it in ``text``."""
+    return field_of(supervision).get("original_text", supervision.text)
+
+
+def reference_text(supervision: SupervisionSegment) -> str | None:
+    """What to score against: the original transcript or, where there is none, `hypothesis_text`."""
+    text = original_text(supervision)
+    return hypothesis_text(supervision) if text is None else text
+
+
+def hypothesis_text(supervision: SupervisionSegment) -> str | None:
+    """What to score or vote on: the best stored alternative, or else the text."""
+    entries = alternatives_of(supervision)
+    return best_alternative(entries)["text"] if entries else supervision.text
 
 
 def entries_of(lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer) -> list[dict[str, Any]]:
@@ -56,7 +105,10 @@ def with_graph(supervision: SupervisionSegment, graph: Part | GraphBatch, tokeni
 
 
 def with_field(supervision: SupervisionSegment, **content: Any) -> SupervisionSegment:
-    return replace(supervision, custom={**(supervision.custom or {}), FIELD: {"version": VERSION, **content}})
+    """A copy with these labels in place of any that it had. An ``original_text`` is never dropped."""
+    custom = supervision.custom or {}
+    kept = {key: value for key, value in (custom.get(FIELD) or {}).items() if key == "original_text"}
+    return replace(supervision, custom={**custom, FIELD: {"version": VERSION, **kept, **content}})
 
 
 def field_of(supervision: SupervisionSegment) -> dict[str, Any]:

@@ -1,64 +1,116 @@
-"""Typed transcripts: NIST's alternations, ``i { saw / sore / @ } it``, and wildcard marks."""
+r"""What counts as markup in a typed transcript: NIST's alternations, ``i { saw / sore / @ } it``, and wildcards.
+
+Braces are markup only around a ``/``, so ``{background noise}`` is two words. ``<*>`` is any stretch and ``<any>`` is
+any one token. A lone ``*`` may be text, as in ``five * three``, so the caller says whether it is short for ``<*>``;
+in a run, as in ``f * * *``, it never is. A backslash makes any mark text: ``\*``, ``\{``, ``\/``, ``\<any>``.
+"""
 
 import re
 from collections.abc import Iterator
+from enum import Enum
 
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.labels import EPSILON
 from gtc_k2.graphs.writer import GraphWriter
+from gtc_k2.words import normalize, split_words
 
-STRETCH_MARK, TOKEN_MARK = "*", "<any>"
 
-# A single word in braces, such as {laugh}, is a word.
-_PIECE = re.compile(r"\{[^\s{}/]+\}|[{}]|[^\s{}]+")
-_OPEN, _CLOSE, _OR, _NOTHING = range(4)
+class Mark(Enum):
+    """A piece of markup, by how it is typed."""
+
+    OPEN = "{"
+    CLOSE = "}"
+    OR = "/"
+    NOTHING = "@"
+    ANY_STRETCH = "<*>"
+    ANY_TOKEN = "<any>"
+
+
+STAR = "*"
+
+_WILDCARDS = {mark.value: mark for mark in (Mark.ANY_STRETCH, Mark.ANY_TOKEN)}
+_ESCAPE = re.compile(r"\\([*{}/@]|<\*>|<any>)")
+_MAY_BE_MARKED = re.compile(r"[*{}\\]|<any>")
+_DELIMITER = re.compile(r"(?<!\\)[{}/]")
+
+
+def pieces(text: str, star: bool = True) -> list[str | Mark]:
+    """The normalised words of ``text`` and its marks, in order. ``star`` says whether a lone ``*`` is a wildcard."""
+    if not _MAY_BE_MARKED.search(text):
+        return [*split_words(text)]
+    text, start, depth = normalize(text), 0, 0
+    found: list[str | Mark] = []
+    for position in [*_alternation_delimiters(text), len(text)]:
+        found += _words_and_wildcards(text[start:position].split(), star, depth > 0)
+        if position < len(text):
+            found.append(Mark(text[position]))
+            depth += (text[position] == "{") - (text[position] == "}")
+        start = position + 1
+    return found
+
+
+def word_or_wildcard(word: str, star: bool = True) -> str | Mark:
+    """The wildcard that ``word`` stands for, or else the word without its escapes."""
+    if word == STAR and star:
+        return Mark.ANY_STRETCH
+    return _WILDCARDS.get(word) or (_ESCAPE.sub(r"\1", word) if isinstance(word, str) else word)
 
 
 def has_alternations(text: str) -> bool:
-    return ("{" in text or "}" in text) and any(piece in "{}" for piece in _PIECE.findall(text))
+    """Whether ``text`` has a ``{ a / b }``."""
+    return "/" in text and Mark.OPEN in pieces(text)
 
 
-def has_marks(text: str) -> bool:
-    return has_alternations(text) or not {STRETCH_MARK, TOKEN_MARK}.isdisjoint(text.split())
-
-
-def words_in(text: str) -> list[str]:
+def words_in(text: str, star: bool = True) -> list[str]:
     """The words of all alternatives, without any marks."""
-    return [piece for piece in _pieces(text) if isinstance(piece, str) and piece not in (STRETCH_MARK, TOKEN_MARK)]
+    return [piece for piece in pieces(text, star) if isinstance(piece, str)]
 
 
-def parse(text: str) -> tuple[LabelGraph, list[str]]:
-    """A graph in which each choice of alternatives weighs 1, and the words and marks that its labels index."""
+def parse(text: str, star: bool = True) -> tuple[LabelGraph, list[str | Mark]]:
+    """A graph in which each choice of alternatives weighs 1, and the words and wildcards that its labels index."""
     writer, state = GraphWriter(), 0
-    words: dict[str, int] = {}
+    words: dict[str | Mark, int] = {}
     groups: list[tuple[int, int]] = []
-    for piece in _pieces(text):
-        if isinstance(piece, str):
-            writer.arc(state, state := writer.state(), words.setdefault(piece, len(words)))
-        elif piece == _OPEN:
+    for piece in pieces(text, star):
+        if piece is Mark.OPEN:
             groups.append((state, writer.state()))
-        elif piece != _NOTHING:
+        elif piece in (Mark.OR, Mark.CLOSE):
             writer.arc(state, groups[-1][1], EPSILON)
-            state = groups[-1][0] if piece == _OR else groups.pop()[1]
+            state = groups[-1][0] if piece is Mark.OR else groups.pop()[1]
+        elif piece is not Mark.NOTHING:
+            writer.arc(state, state := writer.state(), words.setdefault(piece, len(words)))
     writer.final(state)
     return writer.graph(), list(words)
 
 
-def _pieces(text: str) -> Iterator[str | int]:
-    opened = []
-    for match in _PIECE.finditer(text):
+def _alternation_delimiters(text: str) -> list[int]:
+    """The positions of the braces that hold a slash of their own, and of those slashes."""
+    groups: list[list[int]] = []
+    positions: list[int] = []
+    for match in _DELIMITER.finditer(text):
         if match[0] == "{":
-            opened.append(match.start())
-            yield _OPEN
-        elif match[0] == "}":
-            if not opened:
-                raise ValueError(f"the }} at character {match.start() + 1} closes nothing")
-            opened.pop()
-            yield _CLOSE
-        elif opened:
-            for part in filter(None, re.split("(/)", match[0])):
-                yield {"/": _OR, "@": _NOTHING}.get(part, part)
+            groups.append([])
+        if groups:
+            groups[-1].append(match.start())
+        if match[0] == "}" and groups:
+            group = groups.pop()
+            positions += group if len(group) > 2 else []
+        elif match[0] == "}" and " / " in text[: match.start()]:
+            raise ValueError(f"the }} at character {match.start() + 1} closes nothing")
+    unclosed = [group[0] for group in groups if len(group) > 1]
+    if unclosed:
+        raise ValueError(f"the {{ at character {unclosed[-1] + 1} is never closed")
+    return sorted(positions)
+
+
+def _words_and_wildcards(words: list[str], star: bool, in_alternation: bool) -> Iterator[str | Mark]:
+    for before, word, after in zip(["", *words], words, [*words[1:], ""], strict=False):
+        if word == Mark.NOTHING.value and in_alternation:
+            yield Mark.NOTHING
         else:
-            yield match[0]
-    if opened:
-        raise ValueError(f"the {{ at character {opened[-1] + 1} is never closed")
+            yield word_or_wildcard(word, star and STAR not in (before, after))
+
+
+def has_marks(text: str, star: bool = True) -> bool:
+    """Whether ``text`` has an alternation or a wildcard."""
+    return bool(_MAY_BE_MARKED.search(text)) and any(isinstance(piece, Mark) for piece in pieces(text, star))

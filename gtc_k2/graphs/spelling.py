@@ -4,7 +4,8 @@ import math
 import numbers
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -15,10 +16,11 @@ from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.label_graph import LabelGraph, with_unentered_start
 from gtc_k2.graphs.labels import EPSILON, FINAL, RESERVED, WILDCARD
-from gtc_k2.graphs.markup import STRETCH_MARK, TOKEN_MARK, parse
+from gtc_k2.graphs.markup import Mark, parse, word_or_wildcard
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
 from gtc_k2.graphs.transcripts import token_ids
 from gtc_k2.graphs.trimming import trim
+from gtc_k2.words import unicode_forms
 
 # For each word: a token, a token list, several token lists, or {token tuple: probability}.
 Spellings = Mapping[str, Any] | Callable[[str], Any]
@@ -35,8 +37,8 @@ def spell(
     """Accepts every spelling of the words. Each weighs 1, unless it comes with a probability.
 
     Args:
-        words: A typed transcript, which may hold ``{ a / b c / @ }``, ``*`` for any stretch and ``<any>`` for
-            any one token; a list of words; or a confusion network of words.
+        words: A typed transcript, which may hold ``{ a / b c / @ }``, ``<*>`` or a lone ``*`` for any stretch, and
+            ``<any>`` for any one token; a list of words; or a confusion network of words.
         spellings: A lexicon or a function that gives, for a word, a token, a token list, several token
             lists, or ``{token tuple: probability}``.
         separator: A token that stands between words, such as the space of a character model.
@@ -52,30 +54,34 @@ class WordGraph:
 
     graph: LabelGraph
     words: Sequence[str]
-    marks: bool = False
+    any_token_labels: frozenset[int] = frozenset()
 
     @classmethod
-    def of(cls, source: str | Sequence[str] | ConfusionNetwork, marks: bool = True) -> "WordGraph":
-        if isinstance(source, ConfusionNetwork):
-            graph, words = source.to_indexed_graph()
-        elif isinstance(source, str):
-            graph, words = parse(source)
-        else:
-            graph, words = LabelGraph.from_nbest([range(len(source))]), list(source)
-        return cls(graph, words).with_marks(marks)
+    def of(cls, source: str | Sequence[str] | ConfusionNetwork) -> "WordGraph":
+        """The graph of a typed transcript, or of words among which wildcard marks may stand."""
+        if isinstance(source, str):
+            return cls.marked(*parse(source))
+        graph, words = _indexed(source)
+        return cls.marked(graph, [*map(word_or_wildcard, words)])
 
-    def with_marks(self, marks: bool) -> "WordGraph":
-        """Read the wildcard marks among the words, if ``marks``: a stretch is nothing or the wildcard."""
-        if not marks:
-            return self
-        arcs = self.graph.arcs
-        marked = np.isin(arcs.labels, [index for index, word in enumerate(self.words) if word == STRETCH_MARK])
-        if not marked.any():
-            return replace(self, marks=True)
-        listed = np.concatenate([np.arange(arcs.num_arcs), np.flatnonzero(marked)])
-        labels = np.concatenate([np.where(marked, WILDCARD, arcs.labels), np.full(marked.sum(), EPSILON)])
-        parts = arcs.sources()[listed], arcs.destinations[listed], labels, take(arcs.scores, listed)
-        return replace(self, graph=LabelGraph(from_arc_list(arcs.state_splits[1] - 1, *parts)), marks=True)
+    @classmethod
+    def of_pieces(cls, source: Sequence[str | Mark] | ConfusionNetwork) -> "WordGraph":
+        """Like `of`, where the markup has been read already, so that every string is a word."""
+        return cls.marked(*_indexed(source))
+
+    @classmethod
+    def marked(cls, graph: LabelGraph, pieces: Sequence[str | Mark]) -> "WordGraph":
+        """For a graph whose labels index words and wildcards. A stretch becomes nothing or the wildcard."""
+        words = [piece.value if isinstance(piece, Mark) else piece for piece in pieces]
+        any_token_labels = frozenset(label for label, piece in enumerate(pieces) if piece is Mark.ANY_TOKEN)
+        arcs = graph.arcs
+        stretches = np.isin(arcs.labels, [label for label, piece in enumerate(pieces) if piece is Mark.ANY_STRETCH])
+        if stretches.any():
+            listed = np.concatenate([np.arange(arcs.num_arcs), np.flatnonzero(stretches)])
+            labels = np.concatenate([np.where(stretches, WILDCARD, arcs.labels), np.full(stretches.sum(), EPSILON)])
+            parts = arcs.sources()[listed], arcs.destinations[listed], labels, take(arcs.scores, listed)
+            graph = LabelGraph(from_arc_list(arcs.state_splits[1] - 1, *parts))
+        return cls(graph, words, any_token_labels)
 
     def spelled(
         self, spellings: Spellings, separator: int | None, classes: int | None, blank: int | None
@@ -85,9 +91,9 @@ class WordGraph:
         for label in np.unique(arcs.labels[arcs.labels != FINAL]).tolist():
             if label >= RESERVED:
                 choices[label] = {(label,): 0.0}
-            elif self.marks and self.words[label] == TOKEN_MARK:
+            elif label in self.any_token_labels:
                 if classes is None:
-                    raise ValueError(f"{TOKEN_MARK} needs the number of classes: pass classes=")
+                    raise ValueError(f"{Mark.ANY_TOKEN.value} needs the number of classes: pass classes=")
                 choices[label] = {(token,): 0.0 for token in range(classes) if token not in (blank, separator)}
             else:
                 choices[label] = spellings_of(self.words[label], spellings)
@@ -124,7 +130,7 @@ class WordGraph:
                         finished += [(score + weight, link)] if token is None else []
                         continue
                     word = label if label >= RESERVED else self.words[label]
-                    any_one = label >= RESERVED or (self.marks and word == TOKEN_MARK)
+                    any_one = label >= RESERVED or label in self.any_token_labels
                     for way, own in (
                         {(label if label >= RESERVED else token,): 0.0} if any_one else ways_of(word)
                     ).items():
@@ -139,12 +145,15 @@ class WordGraph:
         return words[::-1]
 
 
+def _indexed(source: Sequence[Any] | ConfusionNetwork) -> tuple[LabelGraph, list[Any]]:
+    if isinstance(source, ConfusionNetwork):
+        return source.to_indexed_graph()
+    return LabelGraph.from_nbest([range(len(source))]), list(source)
+
+
 def spellings_of(word: str, spellings: Spellings) -> dict[tuple[int, ...], float]:
     """A word's distinct spellings with their log weights."""
-    try:
-        given = spellings[word] if isinstance(spellings, Mapping) else spellings(word)
-    except KeyError:
-        raise ValueError(f"{word!r} is not in the lexicon") from None
+    given = _looked_up(word, spellings)
     if isinstance(given, numbers.Integral):
         given = [given]
     if len(given) == 0:
@@ -154,6 +163,13 @@ def spellings_of(word: str, spellings: Spellings) -> dict[tuple[int, ...], float
     if not all(0 < probability < math.inf for probability in given.values()):
         raise ValueError(f"the spellings of {word!r} need probabilities above 0")
     return {tuple(token_ids(tokens, repr(word)).tolist()): math.log(p) for tokens, p in given.items()}
+
+
+def _looked_up(word: str, spellings: Spellings) -> Any:
+    for form in unicode_forms(word) if isinstance(word, str) else [word]:
+        with suppress(KeyError):
+            return spellings[form] if isinstance(spellings, Mapping) else spellings(form)
+    raise ValueError(f"{word!r} is not in the lexicon")
 
 
 def _substituted(
