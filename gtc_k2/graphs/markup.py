@@ -9,9 +9,6 @@ import re
 from collections.abc import Iterator
 from enum import Enum
 
-from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.graphs.labels import EPSILON
-from gtc_k2.graphs.writer import GraphWriter
 from gtc_k2.words import normalize, split_words
 
 
@@ -64,23 +61,6 @@ def has_alternations(text: str) -> bool:
 def words_in(text: str, star: bool = True) -> list[str]:
     """The words of all alternatives, without any marks."""
     return [piece for piece in pieces(text, star) if isinstance(piece, str)]
-
-
-def parse(text: str, star: bool = True) -> tuple[LabelGraph, list[str | Mark]]:
-    """A graph in which each choice of alternatives weighs 1, and the words and wildcards that its labels index."""
-    writer, state = GraphWriter(), 0
-    words: dict[str | Mark, int] = {}
-    groups: list[tuple[int, int]] = []
-    for piece in pieces(text, star):
-        if piece is Mark.OPEN:
-            groups.append((state, writer.state()))
-        elif piece in (Mark.OR, Mark.CLOSE):
-            writer.arc(state, groups[-1][1], EPSILON)
-            state = groups[-1][0] if piece is Mark.OR else groups.pop()[1]
-        elif piece is not Mark.NOTHING:
-            writer.arc(state, state := writer.state(), words.setdefault(piece, len(words)))
-    writer.final(state)
-    return writer.graph(), list(words)
 
 
 def _alternation_delimiters(text: str) -> list[int]:

@@ -16,10 +16,11 @@ from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.label_graph import LabelGraph, with_unentered_start
 from gtc_k2.graphs.labels import EPSILON, FINAL, RESERVED, WILDCARD
-from gtc_k2.graphs.markup import Mark, parse, word_or_wildcard
+from gtc_k2.graphs.markup import Mark, pieces, word_or_wildcard
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
 from gtc_k2.graphs.transcripts import token_ids
 from gtc_k2.graphs.trimming import trim
+from gtc_k2.graphs.writer import GraphWriter
 from gtc_k2.words import unicode_forms
 
 # For each word: a token, a token list, several token lists, or {token tuple: probability}.
@@ -143,6 +144,23 @@ class WordGraph:
             word, link = link
             words.append(word)
         return words[::-1]
+
+
+def parse(text: str, star: bool = True) -> tuple[LabelGraph, list[str | Mark]]:
+    """A graph in which each choice of alternatives weighs 1, and the words and wildcards that its labels index."""
+    writer, state = GraphWriter(), 0
+    words: dict[str | Mark, int] = {}
+    groups: list[tuple[int, int]] = []
+    for piece in pieces(text, star):
+        if piece is Mark.OPEN:
+            groups.append((state, writer.state()))
+        elif piece in (Mark.OR, Mark.CLOSE):
+            writer.arc(state, groups[-1][1], EPSILON)
+            state = groups[-1][0] if piece is Mark.OR else groups.pop()[1]
+        elif piece is not Mark.NOTHING:
+            writer.arc(state, state := writer.state(), words.setdefault(piece, len(words)))
+    writer.final(state)
+    return writer.graph(), list(words)
 
 
 def _indexed(source: Sequence[Any] | ConfusionNetwork) -> tuple[LabelGraph, list[Any]]:
