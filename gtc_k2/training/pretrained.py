@@ -1,6 +1,7 @@
 """A Hugging Face CTC model as a `Recognizer`."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -18,10 +19,14 @@ from gtc_k2.files import atomic
 from gtc_k2.models.pretrained import TopLayers, WholeNetwork, freeze, is_separable, lower_layers
 from gtc_k2.training.checkpoints import load_tensors, save_tensors
 from gtc_k2.training.config import Config
+from gtc_k2.training.pretrained_files import file_digest, model_file, not_a_model, weight_files
 from gtc_k2.training.recognizer import Recognizer, weights_digest
 from gtc_k2.training.team import choose_device
 
 logger = logging.getLogger(__name__)
+
+HUB_PREFIX = "hf:"
+_SETTINGS_FILES = ("config.json", "preprocessor_config.json", "processor_config.json")
 
 
 class Extracted:
@@ -112,6 +117,17 @@ def load_pretrained_tokenizer(name: str) -> PretrainedTokenizer:
     return _tokenizer(_loaded("AutoTokenizer", name), _loaded("AutoConfig", name))
 
 
+def pretrained_digest(name: str, language: str | None = None) -> str:
+    """Changes with the weights and settings of a hub model or a folder, and not with where they are kept."""
+    name = name.removeprefix(HUB_PREFIX)
+    digests = [file_digest(path) for path in weight_files(name, language)]
+    settings = [json.loads(path.read_bytes()) for file_name in _SETTINGS_FILES if (path := model_file(name, file_name))]
+    for part in settings:
+        part.pop("_name_or_path", None)
+        part.pop("transformers_version", None)
+    return hashlib.sha256(json.dumps([digests, settings], sort_keys=True).encode()).hexdigest()[:16]
+
+
 def _tokenizer(own: Any, settings: Any) -> PretrainedTokenizer:
     """These models train with the padding id as their blank."""
     blank = own.pad_token_id if settings.pad_token_id is None else settings.pad_token_id
@@ -138,5 +154,4 @@ def _loaded(kind: str, name: str, **options: Any) -> Any:
     try:
         return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
     except (OSError, ValueError, TypeError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise ValueError(f"{name} cannot be loaded as a Hugging Face CTC model: {reason}") from None
+        raise not_a_model(name, error) from None
