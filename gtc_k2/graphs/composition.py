@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtc_k2.graphs.fsa import Fsa, import_k2, is_fsa, read_fsa, to_fsa_vec, to_k2_labels
+from gtc_k2.graphs.fsa import Fsa, import_k2, is_fsa, outside_inference_mode, read_fsa, to_fsa_vec, to_k2_labels
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.labels import EPSILON, FINAL, MAX_LABEL
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
@@ -46,6 +46,7 @@ def closure(part: Part) -> LabelGraph | Fsa:
     return _on_pairs(repeat, [part])
 
 
+@outside_inference_mode
 def compose(left: Part, right: Part) -> LabelGraph | Fsa:
     """Match ``left``'s outputs with ``right``'s inputs; for acceptors, their intersection. It needs k2.
 
@@ -110,6 +111,7 @@ def _machine(part: Part, blank: int | None, owner: str) -> _Machine:
     return _Machine(arcs, np.where(arcs.labels == FINAL, FINAL, fsa.aux_labels.numpy()), True)
 
 
+@outside_inference_mode
 def _on_pairs(operation: Callable[[Sequence[Part]], LabelGraph], parts: Sequence[Part]) -> LabelGraph | Fsa:
     """Apply an operation on acceptors; for FSAs, with each pair of input and output as one token."""
     if not any(map(is_fsa, parts)):

@@ -2,8 +2,10 @@
 
 import platform
 import sys
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Literal
+from functools import wraps
+from typing import Any, Literal, ParamSpec, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +15,8 @@ from gtc_k2.graphs.ragged import RaggedArcs, splits_of
 
 Fsa = Any  # k2.Fsa, which may not be importable
 Level = Literal["label", "frame"]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 def import_k2() -> Any:
@@ -25,6 +29,26 @@ def import_k2() -> Any:
             "GraphBatch.build and engine='fused' need no k2."
         ) from error
     return k2
+
+
+def outside_inference_mode(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A decorator for calls that make a ``k2.Fsa``: under ``torch.inference_mode`` they run as under ``no_grad``.
+
+    An FSA reads its labels' version counter, which a tensor made in inference mode lacks. Arguments that are such
+    tensors are copied, since k2 may save them for the backward pass.
+    """
+
+    @wraps(function)
+    def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
+        recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(recording):
+            return function(*map(_ordinary, arguments), **{name: _ordinary(value) for name, value in options.items()})
+
+    return call
+
+
+def _ordinary(value: Any) -> Any:
+    return value.clone() if isinstance(value, torch.Tensor) and value.is_inference() else value
 
 
 def is_fsa(value: object) -> bool:
@@ -49,6 +73,7 @@ def from_k2_labels(labels: np.ndarray, blank: int | None) -> np.ndarray:
     return np.where(labels == 0, np.int32(EPSILON), trade_blank(labels, blank))
 
 
+@outside_inference_mode
 def to_fsa_vec(graphs: RaggedArcs, **attributes: Any) -> Fsa:
     """An arc-sorted FsaVec with these attributes. Gradients of its scores reach ``graphs.scores``."""
     k2 = import_k2()
