@@ -12,7 +12,7 @@ from tones import sung
 import gtc_k2 as gtc
 from gtc_k2.data.corpus import Corpus
 from gtc_k2.data.importing.kaldi import kaldi_cuts
-from gtc_k2.data.importing.table import table_cuts
+from gtc_k2.data.importing.source import cuts_of
 from gtc_k2.data.texts import read_texts
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 150))
@@ -52,6 +52,10 @@ def kaldi(path):
     return list(kaldi_cuts(path.parent, path.parent / "converted", False))
 
 
+def listed(path):
+    return list(cuts_of(path, path.parent / "converted", False, 0.05))
+
+
 def manifest(path):
     return Corpus(gtc.stream_utterances(path))
 
@@ -71,11 +75,19 @@ READERS = {
         "seed: 3\nlabels:\n  penalty: {start: 3, end: 1}\nself_training: {other_teachers: [{seed: 2}]}\n",
         lambda path: gtc.load_config([path]),
     ),
-    "table.csv": (
-        'id,audio,start,end,text\nu,a.wav,0,0.3,"do, re"\n',
-        lambda path: list(table_cuts(path, path.parent)),
+    "table.csv": ('id,audio,start,end,text\nu,a.wav,0,0.3,"do, re"\n', listed),
+    "channels.tsv": (
+        "audio\tchannel\toffset_ms\tduration\ttext\nb.wav\tA\t0\t0.2\tdo\nb.wav\t2\t10\t0:00.2\tre\n",
+        listed,
     ),
-    "segments": ("u r1 0 0.3\nv r1 0.1 -1\n", kaldi),
+    "vits.txt": ('a.wav|7|"do\nb.wav|8|re"\n', listed),
+    "metadata.csv": ("a|Do 2|do re\nb|Re|re\n", listed),
+    "speechbrain.csv": ("ID,duration,wav,start,stop,wrd\nu,0.2,$data_root/a.wav,800,2400,do\n", listed),
+    "speechbrain.json": ('{"u": {"wav": {"file": "a.wav", "start": 0, "stop": 800}, "words": "do"}}', listed),
+    "nemo.json": ('{"audio_filepath": "a.wav", "offset": 0.1, "duration": 0.2, "text": "do"}\n' * 2, listed),
+    "wav.scp": ("r1 a.wav\nr2 b.wav:0\n", lambda path: listed(path.parent)),
+    "reco2file_and_channel": ("r1 call A\n", kaldi),
+    "segments": ("u r1 0 0.3\nv r1 0.1 -1 0\n", kaldi),
     "utt2spk": ("r1 ann\n", kaldi),
     "cuts.jsonl": (None, manifest),
 }
@@ -85,6 +97,7 @@ READERS = {
 def test_damaged_files(tmp_path, name):
     (sample, read), path, rng, refusals = READERS[name], tmp_path / name, random.Random(0), []
     cut = sung(tmp_path, "a", "do").map_supervisions(lambda own: gtc.with_alternatives(own, ["do", "re"]))
+    sung(tmp_path, "b", "re", channels=2)
     sample = sample or json.dumps(cut.to_dict())
     for text in [sample, *(damaged(sample, rng) for _ in range(ROUNDS))]:
         path.write_text(text, encoding="utf-8")

@@ -61,10 +61,10 @@ def test_a_table_of_segments(audio):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("audio,text\na.wav,do\ngone.wav,re", "line 3: "),
+        ("audio,text\na.wav,do\ngone.wav,re\nlost.wav,mi", "line 3: "),
         ("audio,text\na.wav,do, re", "line 2: there are more cells"),
         ("a.wav,do\nb c.wav,do, re", "line 2: a comma may be part"),
-        ("audio,words\na.wav,do", "no column is called text"),
+        ("audio,said\na.wav,do", "no column is called text"),
         ("audio,file,text\na.wav,a.wav,do", "several columns could be the audio"),
         ('audio,text\na.wav,"do', "check the quotation marks"),
         ("audio;start;end;text\na.wav;0,1;0,5;do", "line 2: '0,1' is not a time"),
@@ -103,6 +103,11 @@ def test_kaldi_folders_with_and_without_segments(audio):
         ({"segments": "u1 r1 0"}, "segments, line 1: expected"),
         ({"segments": "u1 r1 0 nan"}, "segments, line 1: expected"),
         ({"wav.scp": "r1 gone.wav"}, "wav.scp, line 1: "),
+        ({"wav.scp": "r1 gone.wav"}, "relative paths start from the working folder"),
+        ({"wav.scp": "r1 ../a.wav:12"}, "holds no WAV data at byte 12"),
+        ({"segments": "u1 r1 0 0.3 1"}, "segments, line 1: r1 has 1 channel"),
+        ({"segments": "u1 r1 0 0.3 ann"}, "segments, line 1: expected"),
+        ({"reco2file_and_channel": "r2 call"}, "reco2file_and_channel, line 1: expected"),
     ],
 )
 def test_faults_in_a_kaldi_folder_are_named(audio, files, message):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, check_distinct, settings_options
+from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, settings_options
 
 
 @click.command(cls=Command)
@@ -15,17 +15,20 @@ from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, check_distinct, setting
 )
 @settings_options
 def prepare(source: Path, output: Path, max_seconds: float, config_files: list[Path], overrides: list[str]) -> None:
-    """Make cuts from a Kaldi data folder, a table of audio paths and transcripts, or a folder of audio.
+    """Make cuts from a Kaldi data folder, a list of audio paths and transcripts, or a folder of audio.
+
+    The list may be a table, or come from LJSpeech, Common Voice, NeMo, SpeechBrain or Hugging Face.
 
     \b
     gtc-k2 prepare transcripts.csv --output cuts.jsonl.gz
     """
-    from gtc_k2.data.importing.source import cuts_of
+    from gtc_k2.data.importing.source import check_output, cuts_of
     from gtc_k2.data.manifests import write_cuts
     from gtc_k2.training.config import load_config
 
-    check_distinct(output, source)
-    config, converted = load_config(config_files, overrides), Path(f"{output}.audio")
+    check_output(output, source, config_files)
+    config = load_config(config_files, overrides)
+    converted = Path(f"{output}.audio")
     write_cuts(
         output, cuts_of(source, converted, config.features.allow_commands, config.max_skipped_share, max_seconds)
     )

@@ -12,6 +12,7 @@ from gtc_k2.data.manifests import name_of
 from gtc_k2.data.shar import with_shar_data
 
 _SHORTEST_SECONDS = 0.05
+_MISSING_SECONDS = 0.05  # more than a manifest's rounding explains
 
 
 @contextmanager
@@ -50,17 +51,24 @@ def _check_source(cut: Cut) -> None:
         (own["source_sampling_rate"] for own in resampled if "source_sampling_rate" in own), recording.sampling_rate
     )
     for path in (source.source for source in recording.sources if source.type == "file"):
-        if _rate_of(path) not in (None, stated):
+        header = _header_of(path)
+        if header is None:
+            continue
+        if header.samplerate != stated:
             raise WrongSampleRate(
-                f"utterance {name_of(cut)} has the sample rate {stated} in its manifest, but {_rate_of(path)} in {path}"
+                f"utterance {name_of(cut)} has the sample rate {stated} in its manifest, but {header.samplerate} in "
+                f"{path}"
             )
+        is_exact = header.format in ("WAV", "WAVEX", "FLAC") and not recording.transforms
+        if is_exact and cut.end > header.duration + _MISSING_SECONDS:
+            raise ValueError(f"it ends at {cut.end:g} seconds, but {path} is cut short at {header.duration:g}")
 
 
-def _rate_of(path: str) -> int | None:
+def _header_of(path: str) -> "soundfile._SoundFileInfo | None":
     """None for what libsndfile does not read, and for Opus, which Lhotse decodes at the rate that it wants."""
     with open(path, "rb"):  # a missing file is best explained by the system
         try:
-            found = soundfile.info(path)
+            header = soundfile.info(path)
         except soundfile.LibsndfileError:
             return None
-    return None if found.subtype == "OPUS" else found.samplerate
+    return None if header.subtype == "OPUS" else header

@@ -1,5 +1,6 @@
 """Lhotse manifests as utterances: cuts that have exactly one supervision, which spans them."""
 
+import gzip
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from lhotse import CutSet, Recording, SupervisionSegment
+from lhotse import Recording, SupervisionSegment
 from lhotse.cut import Cut
 from lhotse.serialization import deserialize_item
 
 from gtc_k2.data.shar import shar_entries, shards
 from gtc_k2.data.stored import field_of
+from gtc_k2.data.utterances import Trimmer
+from gtc_k2.data.utterances import as_utterances as as_utterances
+from gtc_k2.data.utterances import iter_utterances as iter_utterances
 from gtc_k2.files import MANIFEST_ENDINGS, AnyPath, atomic, ending, file_digest, is_manifest, json_lines, read_text
 
-_SLACK_SECONDS = 0.01
+_OTHER_FORMS = "`gtc-k2 prepare` converts the manifests of NeMo, SpeechBrain and Hugging Face"
 
 
 def read_items(path: AnyPath, allow_commands: bool = False) -> Iterator[tuple[str, Any]]:
@@ -30,7 +34,9 @@ def read_items(path: AnyPath, allow_commands: bool = False) -> Iterator[tuple[st
         try:
             item = deserialize_item(entry)
         except Exception as error:  # Lhotse reports bad entries with exceptions of every type
-            raise ValueError(f"{place}: not a Lhotse cut, recording or supervision ({error!r})") from None
+            raise ValueError(
+                f"{place}: not a Lhotse cut, recording or supervision ({error!r}); {_OTHER_FORMS}"
+            ) from None
         yield place, item
 
 
@@ -42,11 +48,12 @@ def read_utterances(path: AnyPath, allow_commands: bool = False) -> list[Cut]:
 def stream_utterances(path: AnyPath, allow_commands: bool = False) -> Iterator[Cut]:
     """`read_utterances`, one at a time."""
     place = None
+    trimmer = Trimmer()
     for place, item in read_items(path, allow_commands):
         if not isinstance(item, (Cut, Recording)):
             raise ValueError(f"{place}: expected a cut or a recording; make cuts with `lhotse cut simple`")
         try:
-            utterances = as_utterances([item.to_cut() if isinstance(item, Recording) else item])
+            utterances = trimmer.utterances(item.to_cut() if isinstance(item, Recording) else item)
             for utterance in utterances:
                 _check_fields(utterance)
         except ValueError as error:
@@ -56,32 +63,19 @@ def stream_utterances(path: AnyPath, allow_commands: bool = False) -> Iterator[C
         yield from utterances
     if place is None:
         raise ValueError(f"{path} is empty")
+    try:
+        trimmer.report()
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
 
 
 def manifest_digest(path: AnyPath) -> str:
+    """A digest of a manifest's bytes, or of those of a Shar folder's cuts."""
     return " ".join(map(file_digest, shards(Path(path)) if Path(path).is_dir() else [Path(path)]))
 
 
-def as_utterances(cuts: Iterable[Cut]) -> list[Cut]:
-    """Cut out each supervision. A cut that has none gets one without text, under the cut's id."""
-    utterances = []
-    for cut in cuts:
-        spans = [(supervision.start, cut.duration - supervision.end) for supervision in cut.supervisions]
-        for supervision, margins in zip(cut.supervisions, spans, strict=True):
-            if min(margins) < -_SLACK_SECONDS:
-                raise ValueError(
-                    f"supervision {supervision.id} reaches outside cut {cut.id}, so its text would not match"
-                )
-        if not spans:
-            utterances.append(cut.fill_supervision(add_empty=True))
-        elif len(spans) == 1 and max(spans[0]) <= _SLACK_SECONDS and _uses_every_channel(cut):
-            utterances.append(cut)
-        else:
-            utterances += cut.trim_to_supervisions(keep_overlapping=False)
-    return utterances
-
-
 def supervision_of(utterance: Cut) -> SupervisionSegment:
+    """An utterance's one supervision."""
     (supervision,) = utterance.supervisions
     return supervision
 
@@ -93,21 +87,26 @@ def with_supervision(utterance: Cut, supervision: SupervisionSegment) -> Cut:
 
 
 def name_of(utterance: Cut) -> str:
+    """An utterance's id, which is its supervision's."""
     return supervision_of(utterance).id
 
 
 def check_manifest_name(path: AnyPath) -> None:
+    """Refuse a name that `write_cuts` cannot write to."""
     if not Path(path).name.endswith((".jsonl", ".jsonl.gz")):
         raise ValueError(f"{path}: the name of a manifest to write must end in .jsonl or .jsonl.gz")
 
 
 def write_cuts(path: AnyPath, cuts: Iterable[Cut]) -> None:
+    """Write a manifest in UTF-8, whole or not at all."""
     check_manifest_name(path)
-    with atomic(path) as temporary, CutSet.open_writer(temporary) as writer:
+    opener: Any = gzip.open if Path(path).suffix == ".gz" else open
+    # Lhotse's writer uses the locale's encoding. The escapes, for file names that are not text, are JSON's too.
+    with atomic(path) as temporary, opener(temporary, "wt", encoding="utf-8", errors="backslashreplace") as lines:
         for cut in cuts:
             if cut.is_in_memory:
                 raise ValueError(f"cut {cut.id} holds its audio in memory; read Shar folders with stream_utterances")
-            writer.write(cut)
+            lines.write(json.dumps(cut.to_dict(), ensure_ascii=False) + "\n")
 
 
 def _check_fields(utterance: Cut) -> None:
@@ -121,11 +120,6 @@ def _check_fields(utterance: Cut) -> None:
     field_of(own)
 
 
-def _uses_every_channel(cut: Cut) -> bool:
-    channels = getattr(cut, "channel", None)
-    return not isinstance(channels, list) or cut.supervisions[0].channel == channels
-
-
 def _entries(path: AnyPath) -> Iterator[tuple[str, Any]]:
     if Path(path).is_dir():
         yield from shar_entries(Path(path))
@@ -137,10 +131,10 @@ def _entries(path: AnyPath) -> Iterator[tuple[str, Any]]:
         return
     try:
         entries = (json.loads if ending(path) == ".json" else yaml.safe_load)(read_text(path))
-    except (json.JSONDecodeError, yaml.YAMLError) as error:
-        raise ValueError(f"{path}: {error}") from None
+    except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{path}: not a Lhotse manifest ({error}); {_OTHER_FORMS}") from None
     if not isinstance(entries, list):
-        raise ValueError(f"{path}: a manifest is a list of entries")
+        raise ValueError(f"{path}: a Lhotse manifest is a list of entries; {_OTHER_FORMS}")
     yield from ((f"{path}, entry {number}", entry) for number, entry in enumerate(entries, 1))
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,28 +16,62 @@ from gtc_k2.files import json_lines
 
 _KIND = "shar"
 _FIELDS = "recording", "features"
+_SHARD = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
+_ORIGIN = "shar_cut"  # a custom field, since trimming a cut changes its id
+
+
+def is_shar(folder: Path) -> bool:
+    """Whether ``folder`` has numbered shards of cuts, or cuts beside their tar files."""
+    return any(map(is_shard, folder.glob("cuts*")))
+
+
+def is_shard(path: Path) -> bool:
+    """Whether a manifest of this name is a part of its folder's Shar data."""
+    match = _SHARD.fullmatch(path.name)
+    return bool(match and (re.fullmatch(r"\.\d+", match[1]) or archives_of(path)))
 
 
 def shards(folder: Path) -> list[Path]:
-    found = sorted(folder.glob("cuts.*.jsonl*"))
-    if not found:
-        raise ValueError(f"{folder} is not a Lhotse Shar folder: it has no cuts.000000.jsonl.gz")
-    return [path for path in found if path.suffix in (".jsonl", ".gz")]
+    """The manifests of a Shar folder, in order."""
+    if not is_shar(folder):
+        raise ValueError(
+            f"{folder} is not a Lhotse Shar folder: it has no cuts.000000.jsonl.gz, and no cuts.jsonl.gz beside a "
+            "recording.tar; `gtc-k2 prepare` makes a manifest of other folders"
+        )
+    return sorted(filter(is_shard, folder.glob("cuts*")))
+
+
+def archives_of(shard: Path) -> dict[str, Path]:
+    """The tar files that hold a shard's audio and features."""
+    suffix = _SHARD.sub(r"\1", shard.name)
+    return {field: path for field in _FIELDS if (path := shard.with_name(f"{field}{suffix}.tar")).exists()}
+
+
+def shar_origin(cut: Cut) -> tuple[str, float] | None:
+    """For a cut from Shar, which keeps no offsets: the id to give its times under, and the time they count from."""
+    recording = getattr(cut, "recording", None)
+    features = getattr(cut, "features", None)
+    custom = getattr(cut, "custom", None) or {}
+    if _ORIGIN in custom:
+        return custom[_ORIGIN], 0.0
+    kinds = recording and recording.sources[0].type, features and features.storage_type
+    return (cut.id, cut.start) if _KIND in kinds or "shard_origin" in custom else None  # Lhotse's reader sets that
 
 
 def shar_entries(folder: Path) -> Iterator[tuple[str, Any]]:
     """The cuts as JSON, each after its place in its shard."""
     for shard in shards(folder):
-        archives = {field: folder / f"{field}.{shard.name.split('.')[1]}.tar" for field in _FIELDS}
-        members = {field: _members(path) for field, path in archives.items() if path.exists()}
+        archives = archives_of(shard)
+        members = {field: _members(path) for field, path in archives.items()}
         for place, entry in json_lines(shard):
-            for field, own in members.items():
-                name, pointer, manifest = next(own, (None, "", None))
+            for field, remaining in members.items():
+                name, pointer, manifest = next(remaining, (None, "", None))
                 if not isinstance(entry, dict) or name != entry.get("id"):
                     raise ValueError(f"{place}: {archives[field]} has {name or 'nothing'} where this cut should be")
                 if manifest is None:
                     continue
                 entry[field] = manifest
+                entry["custom"] = (entry.get("custom") or {}) | {_ORIGIN: name}
                 if field == "recording":
                     manifest["sources"][0]["source"] = pointer
                 else:

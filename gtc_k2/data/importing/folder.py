@@ -1,6 +1,8 @@
 """A folder of untranscribed audio as utterances, with long recordings cut at pauses."""
 
 import logging
+import os
+from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -12,40 +14,69 @@ from lhotse.cut import Cut
 from scipy.ndimage import uniform_filter1d
 
 from gtc_k2.data.faults import Skipped, UnreadableAudio, Unusable
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, recording_of
+from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, copy_name, recording_of
 from gtc_k2.progress import progress_bar
 
 logger = logging.getLogger(__name__)
 
+_CONVERTED_ENDINGS = ".jsonl.audio", ".jsonl.gz.audio"
 _PAUSE_FRAMES = 25
 _SILENT = 10 ** (-40 / 10)  # the power of a piece without speech, against that of the recording's loud frames
 
 
-def folder_cuts(folder: Path, converted: Path, max_seconds: float, max_skipped_share: float) -> Iterator[Cut]:
-    """A recording's id is its path within ``folder``. Hidden files, and what gtc-k2 wrote there, are passed over."""
+def files_within(folder: Path, converted: Path) -> list[Path]:
+    """Each file once, through links too, but for hidden files and the folders of converted audio."""
+    root = folder.resolve()
+    visited = {converted.resolve()} - {root}
+    files = []
+    pending = deque([folder])
+    while pending:
+        path = pending.popleft()
+        target = Path(os.path.realpath(path))
+        if target in visited or target in root.parents:
+            continue
+        visited.add(target)
+        if not path.is_dir():
+            files.append(path)
+            continue
+        for child in sorted(path.iterdir()):
+            if not (child.name.startswith(".") or child.name.endswith(_CONVERTED_ENDINGS)):
+                # Links wait, so that a file goes by its real name where it has one here.
+                pending.append(child) if child.is_symlink() else pending.appendleft(child)
+    return sorted(files)
+
+
+def folder_cuts(
+    folder: Path, files: list[Path], converted: Path, max_seconds: float, max_skipped_share: float
+) -> Iterator[Cut]:
+    """The cuts of the audio among ``files``. A recording's id is its path within ``folder``."""
     if not max_seconds >= 1:
         raise ValueError(f"the longest utterance must be at least 1 second, not {max_seconds}")
-    paths = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in AUDIO_ENDINGS
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and not (path.is_dir() or path.resolve().is_relative_to(converted.resolve()))
-    ]
+    paths = [path for path in files if path.suffix.lower() in AUDIO_ENDINGS]
+    copies = {copy_name(path) for path in paths if path.exists()}
+    paths = [path for path in paths if path.name not in copies]
     if not paths:
         raise ValueError(f"{folder} holds no audio files, which end in {' '.join(sorted(AUDIO_ENDINGS))}")
     skipped = Skipped()
+    count = 0
     for path in progress_bar("reading audio", paths, "file"):
         name = path.relative_to(folder).as_posix()
         try:
             recording = recording_of(path, name, converted)
-            yield from [recording.to_cut()] if recording.duration <= max_seconds else _pieces(recording, max_seconds)
+            cuts = [recording.to_cut()] if recording.duration <= max_seconds else _pieces(recording, max_seconds)
         except Unusable as fault:
             skipped.add([(name, fault)])
+            continue
+        count += len(cuts)
+        yield from cuts
     if skipped.by_name:
         logger.warning("%d of %d files were skipped", len(skipped.by_name), len(paths))
-    if len(skipped.by_name) > 1 or len(paths) == 1:  # one broken file among a few long ones is no reason to stop
-        skipped.check(len(paths), max_skipped_share)
+    skipped.check(len(paths), max_skipped_share)
+    if not count:
+        raise ValueError(f"{folder} holds no audio that is readable and not silent")
+    others = [path.relative_to(folder) for path in files if path.suffix.lower() not in AUDIO_ENDINGS]
+    ignored = f"; ignored {len(others)} other files, such as {others[0]}" if others else ""
+    logger.info("read %s as %d files of untranscribed audio%s: %d utterances", folder, len(paths), ignored, count)
 
 
 def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:

@@ -1,93 +1,156 @@
-"""A Kaldi data folder, through Lhotse's importer."""
+"""A Kaldi data folder. Lhotse's importer gives all audio one rate and one channel, and its errors name no line."""
 
 import io
+import logging
+import os
+import re
 import subprocess
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import soundfile
-from lhotse import AudioSource, Recording
+from lhotse import AudioSource, Recording, SupervisionSegment
 from lhotse.cut import Cut
-from lhotse.kaldi import load_kaldi_data_dir
+from lhotse.utils import add_durations
 
-from gtc_k2.data.importing.recordings import recording_of
-from gtc_k2.data.importing.segments import segment_cut
-from gtc_k2.files import numbered_lines
-from gtc_k2.progress import progress_bar
+from gtc_k2.data.faults import UnreadableAudio
+from gtc_k2.data.importing.recordings import archived_recording, base_folder, recording_of
+from gtc_k2.data.importing.segments import MAX_SKIPPED_SHARE, channel_index, read_recordings, segment_cut, usable_cuts
+from gtc_k2.files import keyed_lines
+
+logger = logging.getLogger(__name__)
+
+KALDI_FILES = "wav.scp", "segments", "text", "utt2spk", "spk2gender", "utt2lang", "reco2file_and_channel"
 
 _LONGEST_SECONDS = 1e8
+_IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 
 Lines = dict[str, tuple[str, str]]  # by the first word of a line: its place, and the rest
 
 
-def kaldi_cuts(folder: Path, converted: Path, allow_commands: bool) -> Iterator[Cut]:
-    """Lhotse gives all audio one rate and one channel, and its errors name no line, so it reads a checked copy."""
-    files = {
-        name: _lines(folder / name) for name in ("wav.scp", "segments", "text", "utt2spk", "spk2gender", "utt2lang")
-    }
-    recordings = {
-        name: _recording(name, place, source, folder, converted, allow_commands)
-        for name, (place, source) in progress_bar("reading audio", files["wav.scp"].items(), "file")
-    }
-    if not recordings:
+class _Segment(NamedTuple):
+    name: str
+    recording: str
+    start: float = 0.0
+    end: float = -1.0  # Kaldi's way to say "to the end"
+    channel: int | None = None
+
+
+def kaldi_cuts(
+    folder: Path, converted: Path, allow_commands: bool, max_skipped_share: float = MAX_SKIPPED_SHARE
+) -> Iterator[Cut]:
+    """One cut for each line of ``segments``, or else of ``wav.scp``."""
+    files = {name: keyed_lines(folder / name) if (folder / name).exists() else {} for name in KALDI_FILES}
+    segments = _segments(folder, files)
+    sides = _sides(files["reco2file_and_channel"])
+    used = {segment.recording for _, segment in segments}
+    sources = {name: line for name, line in files["wav.scp"].items() if name in used}
+    recordings, base = _recordings(sources, folder, converted, allow_commands, max_skipped_share)
+    rate = max(recording.sampling_rate for recording in recordings.values())
+
+    def value(file: str, key: str) -> str | None:
+        return files[file][key][1] if key in files[file] else None
+
+    def cut_of(segment: _Segment) -> Cut:
+        recording = recordings[segment.recording]
+        end = recording.duration if segment.end == -1 else segment.end
+        speaker = value("utt2spk", segment.name) or segment.name  # Kaldi's way to say "unknown"
+        supervision = SupervisionSegment(
+            segment.name,
+            recording.id,
+            segment.start,
+            add_durations(end, -segment.start, sampling_rate=rate),  # rounded as Lhotse's importer does
+            text=value("text", segment.name),
+            language=value("utt2lang", segment.name) or None,
+            speaker=speaker,
+            gender=value("spk2gender", speaker) or None,
+        )
+        side = sides.get(recording.id) if recording.num_channels > 1 else None  # or wav.scp has picked it already
+        return segment_cut(recording, supervision, side if segment.channel is None else segment.channel)
+
+    count = 0
+    readable = [(place, segment) for place, segment in segments if segment.recording in recordings]
+    for cut in usable_cuts(readable, cut_of, max_skipped_share):
+        count += 1
+        yield cut
+    names = ", ".join(name for name in KALDI_FILES if files[name])
+    logger.info("read %s as a Kaldi data folder (%s), with paths from %s: %d utterances", folder, names, base, count)
+
+
+def _segments(folder: Path, files: dict[str, Lines]) -> list[tuple[str, _Segment]]:
+    if not files["wav.scp"]:
         raise ValueError(f"{folder / 'wav.scp'} is empty")
-    segments = files["segments"] or {name: (place, f"{name} 0 -1") for name, (place, _) in files["wav.scp"].items()}
-    for place, rest in segments.values():
-        _check_segment(place, rest.split(), recordings)
+    listing = "segments" if files["segments"] else "wav.scp"
     for name, (place, _) in files["text"].items():
-        if name not in segments:
-            raise ValueError(f"{place}: utterance {name} is not in {'segments' if files['segments'] else 'wav.scp'}")
-    copies = {name: {key: rest for key, (_, rest) in lines.items() if rest} for name, lines in files.items()}
-    copies["segments"] = {name: rest for name, (_, rest) in segments.items()}
-    copies["reco2dur"] = {name: str(own.duration) for name, own in recordings.items()}
-    copies["text"] = dict.fromkeys(segments, "") | copies["text"]
-    copies["utt2spk"] = {name: name for name in segments} | copies["utt2spk"]  # Kaldi's way to say "unknown"
-    for name, needed in {"spk2gender": copies["utt2spk"].values(), "utt2lang": segments}.items():
-        if not copies[name].keys() >= set(needed):
-            del copies[name]
-    with tempfile.TemporaryDirectory() as checked:
-        for name, values in copies.items():
-            if values:
-                Path(checked, name).write_text("".join(f"{key} {rest}\n" for key, rest in values.items()))
-        supervisions = load_kaldi_data_dir(checked, max(own.sampling_rate for own in recordings.values()))[1]
-    for own in supervisions:
-        labels = own if own.id in files["text"] else replace(own, text=None)
-        yield segment_cut(recordings[own.recording_id], labels, segments[own.id][0])
+        if name not in files[listing]:
+            raise ValueError(f"{place}: utterance {name} is not in {listing}")
+    if not files["segments"]:
+        return [(place, _Segment(name, name)) for name, (place, _) in files["wav.scp"].items()]
+    segments = [(place, _segment(place, name, rest)) for name, (place, rest) in files["segments"].items()]
+    for place, segment in segments:
+        if segment.recording not in files["wav.scp"]:
+            raise ValueError(f"{place}: recording {segment.recording} is not in wav.scp")
+    return segments
 
 
-def _lines(path: Path) -> Lines:
-    lines: Lines = {}
-    for place, line in numbered_lines(path) if path.exists() else []:
-        name, *rest = line.split(None, 1)
-        if name in lines:
-            raise ValueError(f"{place}: {name} appears twice")
-        lines[name] = place, "".join(rest).strip()
-    return lines
-
-
-def _check_segment(place: str, fields: list[str], recordings: dict[str, Recording]) -> None:
+def _segment(place: str, name: str, rest: str) -> _Segment:
     try:
-        name, start, end = fields
-        if not abs(float(start)) + abs(float(end)) < _LONGEST_SECONDS:
+        recording, start, end, *labels = rest.split()
+        channels = [channel_index(label, 0) for label in labels]
+        if not abs(float(start)) + abs(float(end)) < _LONGEST_SECONDS or len(channels) > 1 or None in channels:
             raise ValueError
     except ValueError:
-        raise ValueError(f"{place}: expected `utterance recording start end`, with times like 1.25") from None
-    if name not in recordings:
-        raise ValueError(f"{place}: recording {name} is not in wav.scp")
+        raise ValueError(
+            f"{place}: expected `utterance recording start end`, with times like 1.25, and perhaps a channel like 0"
+        ) from None
+    return _Segment(name, recording, float(start), float(end), *channels)
 
 
-def _recording(name: str, place: str, source: str, folder: Path, converted: Path, allow_commands: bool) -> Recording:
-    """A relative path starts from the working folder, as in Kaldi, or else from the data folder."""
+def _sides(lines: Lines) -> dict[str, int]:
+    """Each recording's channel. Numbers count from 1, as in the CTM files that this file is for, unless one is 0."""
+    first = 0 if any(rest.split()[-1:] == ["0"] for _, rest in lines.values()) else 1
+    sides = {}
+    for name, (place, rest) in lines.items():
+        fields = rest.split()
+        side = channel_index(fields[1], first) if len(fields) == 2 else None
+        if side is None:
+            raise ValueError(f"{place}: expected `recording file channel`, with a channel like A or B")
+        sides[name] = side
+    return sides
+
+
+def _recordings(
+    sources: Lines, folder: Path, converted: Path, allow_commands: bool, max_skipped_share: float
+) -> tuple[dict[str, Recording], Path]:
+    """The readable recordings, and the folder that their relative paths start from."""
+    for place, source in sources.values():
+        if source.endswith("|") and not allow_commands:
+            raise ValueError(
+                f"{place}: this would run a shell command; if you trust the file, set features.allow_commands=true"
+            )
+    absolute = Path(os.path.abspath(folder))
+    paths = (_IN_ARCHIVE.sub(r"\1", source) for _, source in sources.values())
+    base = base_folder(paths, [Path.cwd(), folder, absolute.parent, absolute.parent.parent])
+
+    def read(name: str) -> Recording:
+        source = sources[name][1]
+        if source.endswith("|"):
+            return _piped_recording(name, source[:-1])
+        if archived := _IN_ARCHIVE.fullmatch(source):
+            return archived_recording(base / archived[1], int(archived[2]), name, converted)
+        return recording_of(base / source, name, converted)
+
+    hint = f" (relative paths start from the working folder, from {folder}, or from one of the two folders above it)"
+    places = {name: place for name, (place, _) in sources.items()}
+    return read_recordings(places, read, max_skipped_share, hint), base
+
+
+def _piped_recording(name: str, command: str) -> Recording:
     try:
-        if not source.endswith("|"):
-            return recording_of(Path(source) if Path(source).exists() else folder / source, name, converted)
-        if not allow_commands:
-            raise ValueError("this would run a shell command; if you trust the file, set features.allow_commands=true")
-        output = subprocess.run(source[:-1], shell=True, check=True, capture_output=True).stdout
+        output = subprocess.run(command, shell=True, check=True, capture_output=True).stdout
         samples, rate = soundfile.read(io.BytesIO(output), dtype="float32", always_2d=True)
     except (ValueError, subprocess.CalledProcessError, soundfile.LibsndfileError) as error:
-        raise ValueError(f"{place}: {error}") from None
-    command = AudioSource("command", list(range(samples.shape[1])), source[:-1])
-    return Recording(name, [command], rate, len(samples), len(samples) / rate)
+        raise UnreadableAudio(f"the audio of {name} cannot be read: {error}") from None
+    source = AudioSource("command", list(range(samples.shape[1])), command)
+    return Recording(name, [source], rate, len(samples), len(samples) / rate)

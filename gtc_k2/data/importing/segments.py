@@ -1,20 +1,88 @@
-"""The cut of one stretch of a recording."""
+"""The cuts of stretches and channels of recordings, leaving out those that cannot be used."""
 
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from lhotse import Recording, SupervisionSegment
+from lhotse import MonoCut, Recording, SupervisionSegment
 from lhotse.cut import Cut
 
-_SLACK_SECONDS = 0.5  # Kaldi lets a segment overshoot its recording by this much
+from gtc_k2.data.faults import Skipped, Unusable
+from gtc_k2.progress import progress_bar
+
+logger = logging.getLogger(__name__)
+
+Entry = TypeVar("Entry")
+
+MAX_SKIPPED_SHARE = 0.05
+SLACK_SECONDS = 0.5  # Kaldi lets a segment overshoot its recording by this much
+SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
 
-def segment_cut(recording: Recording, supervision: SupervisionSegment, place: str) -> Cut:
-    """A cut of all channels, which has ``supervision``'s times and id."""
-    start, end = supervision.start, supervision.start + supervision.duration
-    if not (0 <= start < min(end, recording.duration) and end <= recording.duration + _SLACK_SECONDS):
-        raise ValueError(
-            f"{place}: {start:g} to {end:g} seconds is not within {recording.id}, which lasts {recording.duration:g}"
+class OutsideRecording(Unusable):
+    """The recording does not have the segment's times or channel."""
+
+    cause = "times or a channel that their audio does not have"
+    advice = "check the unit of the times, and that the list belongs to this audio"
+
+
+def read_recordings(
+    places: Mapping[str, str], read: Callable[[str], Recording], max_skipped_share: float, hint: str
+) -> dict[str, Recording]:
+    """The readable ones of the recordings that ``places`` names. ``hint`` says where they were looked for."""
+    recordings = {}
+    skipped = Skipped()
+    for name, place in progress_bar("reading audio", places.items(), "file"):
+        try:
+            recordings[name] = read(name)
+        except Unusable as fault:
+            skipped.add([(name, type(fault)(f"{place}: {fault}"))])
+    if skipped.by_name:
+        logger.warning("%d of %d files were skipped", len(skipped.by_name), len(places))
+    try:
+        skipped.check(len(places), max_skipped_share if recordings else 0)
+    except ValueError as error:
+        raise ValueError(f"{error}{hint if 'no such file' in str(error) else ''}") from None
+    return recordings
+
+
+def usable_cuts(
+    entries: Sequence[tuple[str, Entry]], cut_of: Callable[[Entry], Cut], max_skipped_share: float
+) -> Iterator[Cut]:
+    """The cuts of entries that each follow their place, which errors get."""
+    skipped = Skipped()
+    for place, entry in entries:
+        try:
+            yield cut_of(entry)
+        except Unusable as fault:
+            skipped.add([(place, type(fault)(f"{place}: {fault}"))])
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+    if skipped.by_name:
+        logger.warning("%d of %d utterances were skipped", len(skipped.by_name), len(entries))
+    skipped.check(len(entries), max_skipped_share if len(skipped.by_name) < len(entries) else 0)
+
+
+def channel_index(label: str, first: int) -> int | None:
+    """The index of a side such as ``B``, or of a number that counts from ``first``."""
+    return int(label) - first if label.isdecimal() and len(label) < 4 else SIDES.get(label.lower())
+
+
+def segment_cut(recording: Recording, supervision: SupervisionSegment, channel: int | None = None) -> Cut:
+    """A cut of one channel, or else of all, which has ``supervision``'s times and id."""
+    start = supervision.start
+    end = start + supervision.duration
+    if not (0 <= start < min(end, recording.duration) and end <= recording.duration + SLACK_SECONDS):
+        raise OutsideRecording(
+            f"{start:g} to {end:g} seconds is not within {recording.id}, which lasts {recording.duration:g}"
         )
-    cut = replace(recording.to_cut(), id=supervision.id, start=start, duration=min(end, recording.duration) - start)
-    cut.supervisions = [replace(supervision, start=0, duration=cut.duration, channel=cut.channel)]
+    if channel is not None and channel not in recording.channel_ids:
+        raise OutsideRecording(f"{recording.id} has {recording.num_channels} channel(s), and this is not one of them")
+    duration = min(end, recording.duration) - start
+    if channel is None:
+        cut = replace(recording.to_cut(), id=supervision.id, start=start, duration=duration)
+    else:
+        cut = MonoCut(supervision.id, start, duration, channel, recording=recording)
+    cut.supervisions = [replace(supervision, start=0, duration=duration, channel=cut.channel)]
     return cut
