@@ -36,7 +36,9 @@ def normalize(text: str) -> str:
 
 def unicode_forms(text: str) -> list[str]:
     """What to look ``text`` up as, in a vocabulary that was made elsewhere and may be decomposed (NFD)."""
-    return [text] if text.isascii() else list(dict.fromkeys([normalize(text), unicodedata.normalize("NFD", text), text]))
+    return (
+        [text] if text.isascii() else list(dict.fromkeys([normalize(text), unicodedata.normalize("NFD", text), text]))
+    )
 
 
 def split_words(text: str) -> list[str]:

@@ -71,7 +71,8 @@ def test_bad_labels_name_their_utterance(tmp_path, stored, message):
 def test_the_stored_form_of_pseudo_labels(tmp_path):
     supervision = with_hypotheses(sung(tmp_path, "a", "do").supervisions[0], [[gtc.Hypothesis([2, 1], -0.5)]], WORDS)
     alternatives = [{"text": "re do", "tokens": [2, 1], "score": -0.5}]
-    assert supervision.custom == {"gtc": {"version": 1, "tokenizer": WORDS.fingerprint, "alternatives": alternatives}}
+    stored = {"version": 1, "tokenizer": WORDS.fingerprint, "alternatives": alternatives, "original_text": "do"}
+    assert (supervision.text, supervision.custom) == ("re do", {"gtc": stored})
 
 
 def test_cuts_of_any_shape_become_utterances(tmp_path):

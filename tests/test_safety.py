@@ -120,12 +120,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(corpus, tmp_path, monkeypa
     assert_identical(run(cuts, tmp_path / "full", *settings)[0], run(cuts, tmp_path / "roomy", *settings)[0])
 
 
-def spoiled(folder, cause):
-    cut = sung(folder, "bad", "do")
+def spoiled(folder, cause, name="bad"):
+    cut, path = sung(folder, name, "do"), folder / f"{name}.wav"
     if cause == "unreadable audio":
-        (folder / "bad.wav").write_text("not audio")
+        path.write_text("not audio")
     elif cause == "a wrong sample rate":  # so short that Lhotse would silently cut it to fit
-        soundfile.write(folder / "bad.wav", soundfile.read(folder / "bad.wav")[0].repeat(2), 16000)
+        soundfile.write(path, soundfile.read(path)[0].repeat(2), 16000)
     else:
         cut.supervisions[0].text = "so" if "vocabulary" in cause else "do re " * 20
     return cut
@@ -141,8 +141,13 @@ def test_a_bad_utterance_is_named_and_counted_and_many_stop_the_run(corpus, teac
     assert {name: entry["cause"] for name, entry in log["skipped"].items()} == {"bad": cause}
     assert "skipping utterance bad" in caplog.text
     assert all(tensor.isfinite().all() for tensor in weights.values())
-    with pytest.raises(ValueError, match=f"1 of 5 utterances are unusable .1 with {cause}.*utterance bad"):
-        run([*good[:4], bad], tmp_path / "many", "training.steps=10", tokenizer=tokenizer)
+    with pytest.raises(ValueError, match=f"2 of 6 utterances are unusable .2 with {cause}.*utterance (bad|worse)"):
+        run(
+            [*good[:4], bad, spoiled(tmp_path, cause, "worse")],
+            tmp_path / "many",
+            "training.steps=10",
+            tokenizer=tokenizer,
+        )
     assert not (tmp_path / "many" / "model.safetensors").exists()
 
 
@@ -168,8 +173,8 @@ def test_pseudo_labelling_skips_a_few_unreadable_files(corpus, teacher, tmp_path
     command(*arguments, tmp_path / "few.jsonl.gz")
     assert len(read_utterances(tmp_path / "few.jsonl.gz")) == len(good)
     assert list(json.loads((tmp_path / "few.jsonl.gz.skipped.json").read_text())) == ["bad"]
-    write_cuts(tmp_path / "cuts.jsonl", [*good[:3], bad])
-    assert "1 of 4 utterances are unusable" in command(*arguments, tmp_path / "many.jsonl", fails=True)
+    write_cuts(tmp_path / "cuts.jsonl", [*good[:3], bad, spoiled(tmp_path, "unreadable audio", "worse")])
+    assert "2 of 5 utterances are unusable" in command(*arguments, tmp_path / "many.jsonl", fails=True)
     sung(tmp_path, "bad", "do")
     command(*arguments, tmp_path / "many.jsonl")
     assert len(read_utterances(tmp_path / "many.jsonl")) == 4

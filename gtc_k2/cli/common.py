@@ -3,12 +3,20 @@
 import atexit
 import gc
 import logging
+import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from gtc_k2.files import check_outputs
 from gtc_k2.progress import is_first_process
+
+if TYPE_CHECKING:
+    from gtc_k2.training.config import Config
+
+_READ = "*.json", "*.safetensors", "*.bin", "*.model", "vocab.txt", "merges.txt", "*.tar", "cuts.*"
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -49,6 +57,19 @@ def settings_options(command: Any) -> Any:
         "--config", "config_files", multiple=True, type=EXISTING_FILE, help="YAML settings; repeatable."
     )
     return files(click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command))
+
+
+def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str], config: "Config") -> None:
+    """`check_outputs`, where audio, the files in the settings and those of a model's or Shar folder are inputs too."""
+    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+    from gtc_k2.training.experiment import input_files
+
+    folders = [Path(path) for path in (*inputs, config.model.pretrained) if path and Path(path).is_dir()]
+    within = [
+        file for folder in folders for part in ("", "model/") for name in _READ for file in folder.glob(part + name)
+    ]
+    audio = [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
+    check_outputs(outputs, [*filter(os.path.isfile, inputs), *within, *audio, *input_files(config)])
 
 
 def check_distinct(output: Path, *inputs: Path | str) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gtc_k2.cli.common import FOLDER, NEW_FILE, SOURCE, Command, check_distinct, model_option, say, settings_options
+from gtc_k2.cli.common import FOLDER, NEW_FILE, SOURCE, Command, check_files, model_option, say, settings_options
 
 cuts_option = click.option(
     "--cuts", required=True, type=SOURCE, help="A manifest of cuts or recordings, or a Shar folder."
@@ -35,8 +35,8 @@ def pseudo_label(
     share = re.fullmatch(r"(\d+)/(\d+)", part)
     if not share or not 1 <= int(share[1]) <= int(share[2]):
         raise ValueError(f"--part must be like 2/4, counted from 1, not {part}")
-    check_distinct(output, cuts, *models)
     config = load_config(config_files, overrides)
+    check_files([output], [cuts, *models, *config_files], config)
     labeller = PseudoLabeller([load_recognizer(model, config) for model in models], config)
     utterances = stream_utterances(cuts, config.features.allow_commands)
     complete = write_pseudo_labels(
@@ -57,16 +57,19 @@ def decode(model: str, cuts: Path, output: Path, config_files: list[Path], overr
     gtc-k2 decode --model exp/gtc --cuts test.jsonl.gz --output test.txt
     """
     from gtc_k2.data.corpus import Corpus
+    from gtc_k2.data.faults import Skipped
     from gtc_k2.data.manifests import stream_utterances
     from gtc_k2.data.texts import write_texts
     from gtc_k2.training.config import load_config
     from gtc_k2.training.loading import load_recognizer
     from gtc_k2.training.transcribe import transcribe
 
-    check_distinct(output, cuts, model)
-    config = load_config(config_files, overrides)
+    config, skipped = load_config(config_files, overrides), Skipped()
+    check_files([output], [cuts, model, *config_files], config)
     utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
-    write_texts(output, transcribe(load_recognizer(model, config), utterances, config.search))
+    recognizer = load_recognizer(model, config)
+    write_texts(output, transcribe(recognizer, utterances, config.search, config.max_skipped_share, skipped))
+    skipped.report(output)
 
 
 @click.command(cls=Command)
@@ -90,24 +93,27 @@ def align(
     \b
     gtc-k2 align --model exp/gtc --cuts test.jsonl.gz --ctm test.ctm --textgrids grids
     """
-    from gtc_k2.data.manifests import check_manifest_name, read_utterances, write_cuts
+    from gtc_k2.data.corpus import Corpus
+    from gtc_k2.data.faults import Skipped
+    from gtc_k2.data.manifests import check_manifest_name, stream_utterances, write_cuts
     from gtc_k2.data.timings import write_ctm, write_textgrids
     from gtc_k2.training.aligner import align_utterances
     from gtc_k2.training.config import load_config
     from gtc_k2.training.loading import load_recognizer
 
-    if not (output or ctm or textgrids):
+    first_output = output or ctm or textgrids
+    if first_output is None:
         raise ValueError("give at least one of --output, --ctm and --textgrids")
-    for path in filter(None, [output, ctm]):
-        check_distinct(path, cuts, model)
     if output:
         check_manifest_name(output)
-    config = load_config(config_files, overrides)
-    utterances = read_utterances(cuts, config.features.allow_commands)
-    aligned = align_utterances(load_recognizer(model, config), utterances, config)
+    config, skipped = load_config(config_files, overrides), Skipped()
+    check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
+    utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
+    aligned = align_utterances(load_recognizer(model, config), utterances, config, skipped)
     if output:
         write_cuts(output, aligned)
     if ctm:
         write_ctm(ctm, aligned)
     if textgrids:
         write_textgrids(textgrids, aligned)
+    skipped.report(first_output.resolve() if first_output is textgrids else first_output)

@@ -8,12 +8,16 @@ import weakref
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from lhotse.cut import Cut
 
+from gtc_k2.data.audio_digests import audio_digests
 from gtc_k2.data.manifests import as_utterances, supervision_of
-from gtc_k2.data.stored import field_of
+from gtc_k2.data.stored import field_of, typed_texts
+from gtc_k2.graphs.markup import MarkupCounts
 from gtc_k2.progress import progress_bar
 
 
@@ -29,21 +33,28 @@ class Corpus(Sequence[Cut]):
         weakref.finalize(self, self._file.close)
         self.durations = array("d")
         self.sample_rates: Counter[int] = Counter()
+        self.markup = MarkupCounts()
         summary = hashlib.sha256()
-        for cut in progress_bar("reading the cuts", cuts):
-            for utterance in as_utterances([cut]):
-                own = supervision_of(utterance)
-                summary.update(json.dumps([own.id, utterance.duration, own.text, field_of(own)]).encode())
-                self._offsets.append(self._offsets[-1] + self._file.write(pickle.dumps(utterance)))
-                self.durations.append(utterance.duration)
-                self.sample_rates[utterance.sampling_rate] += 1
+        for utterance in (part for cut in progress_bar("reading the cuts", cuts) for part in as_utterances([cut])):
+            supervision = supervision_of(utterance)
+            labels = [supervision.id, utterance.duration, supervision.text, field_of(supervision)]
+            summary.update(json.dumps(labels).encode())
+            self._offsets.append(self._offsets[-1] + self._file.write(pickle.dumps(utterance)))
+            self.durations.append(utterance.duration)
+            self.sample_rates[utterance.sampling_rate] += 1
+            self.markup.add(supervision.id, typed_texts(supervision))
         self._file.flush()
-        # Changes with the utterances' names, durations and labels, but not with where their audio lies.
+        # Changes with the utterances' names, durations and labels. `audio_digests` has the rest.
         self.digest = summary.hexdigest()[:16]
 
     @classmethod
     def of(cls, cuts: Iterable[Cut]) -> "Corpus":
         return cuts if isinstance(cuts, Corpus) else cls(cuts)
+
+    @cached_property
+    def audio_digests(self) -> np.ndarray:
+        """A checksum of each utterance's audio."""
+        return audio_digests(progress_bar("checking the audio", self))
 
     def __len__(self) -> int:
         return len(self.durations)

@@ -20,6 +20,8 @@ from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.topology import topology
 from gtc_k2.settings import bounded
 
+_MOST_WORKERS = 256
+
 
 @dataclass
 class TopologyConfig:
@@ -79,6 +81,8 @@ def seed_step(seed: int, step: int) -> None:
 class GtcDataset(torch.utils.data.Dataset):
     """Maps a batch of cuts to a `Batch`, so it takes the place of Lhotse's ``K2SpeechRecognitionDataset``.
 
+    Each batch that it makes is a step of the labels' penalty schedules.
+
     Args:
         front_end: Gives the ``[frames, filters]`` of a cut, as `Filterbanks` does.
         labeller: Gives the label of a supervision.
@@ -97,9 +101,19 @@ class GtcDataset(torch.utils.data.Dataset):
     ) -> None:
         self.front_end, self.labeller, self.augmenter, self.subsampling = front_end, labeller, augmenter, subsampling
         self.topology = (topology or TopologyConfig()).options(labeller.tokenizer)
+        # Loader workers are copies that start afresh each epoch, so each counts in its own cell of shared memory.
+        self._batches = torch.zeros(1 + _MOST_WORKERS, dtype=torch.int64)
+        if labeller.follows_steps:
+            self._batches.share_memory_()
 
     def __getitem__(self, cuts: Iterable[Cut]) -> Batch:
-        return self.collated([self.example(utterance, 0) for utterance in as_utterances(cuts)], [])
+        step, worker = int(self._batches.sum()), torch.utils.data.get_worker_info()
+        self._batches[0 if worker is None else 1 + worker.id % _MOST_WORKERS] += 1
+        return self.collated([self.example(utterance, step) for utterance in as_utterances(cuts)], [])
+
+    def set_step(self, step: int) -> None:
+        """Set the count of batches that penalty schedules follow, as on resuming from a checkpoint."""
+        self._batches.zero_()[0] = step
 
     def example(self, utterance: Cut, step: int) -> Example:
         supervision = supervision_of(utterance)

@@ -4,27 +4,26 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from lhotse import SupervisionSegment
 
-from gtc_k2.data.faults import UnknownWord, Unusable
-from gtc_k2.data.stored import field_of, graph_from_json, graph_to_json, with_field
+from gtc_k2.data.faults import BadTranscript, UnknownWord, Unusable
+from gtc_k2.data.stored import field_of, graph_from_json, graph_to_json, shares_of, typed_texts, with_field
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.formats.lexicon import read_lexicon
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.graphs.markup import has_alternations, has_marks, words_in
+from gtc_k2.graphs.markup import STAR, Mark, has_marks, pieces
 from gtc_k2.graphs.optimization import optimize
 from gtc_k2.graphs.partial import Schedule, flawed, missing_tokens, unknown_ends
-from gtc_k2.graphs.spelling import WordGraph
-from gtc_k2.graphs.transcripts import log_weights
+from gtc_k2.graphs.spelling import WordGraph, parse
 from gtc_k2.settings import bounded, one_of
+from gtc_k2.words import is_unspaced, split_units, split_words
 
 Label = list[int] | LabelGraph | GraphBatch
 
@@ -47,7 +46,7 @@ class LabelConfig:
     weighted: bool = True
     min_confidence: float = bounded(0.0, 0, 1)
     optimize: bool = True
-    markup: bool = True
+    markup: bool | None = None
     lexicon: str | None = None
     segmentations: int = bounded(1, 1, 512)
     flaws: str = one_of("none", "ends", "missing", "bypass", "errors")
@@ -61,10 +60,18 @@ def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelCo
         yield from (" ".join(units) for own in read_lexicon(config.lexicon).values() for units in own)
         return
     for supervision in supervisions:
-        entries = field_of(supervision).get("alternatives") or [{"text": supervision.text or ""}]
-        with _named(supervision):
-            for text in (entry["text"] for entry in entries if "tokens" not in entry):
-                yield " ".join(words_in(text)) if config.markup and has_marks(text) else text
+        for text in typed_texts(supervision):
+            with suppress(ValueError):  # training will name it
+                yield " ".join(piece for piece in _pieces(text, config.markup, False) if isinstance(piece, str))
+
+
+def _pieces(text: str, markup: bool | None, star: bool) -> list[str | Mark]:
+    """The words and marks of ``text``. ``star`` is for a lone ``*`` that neither setting nor other markup explains."""
+    return [*split_words(text)] if markup is False else pieces(text, _reads_star(text, markup, star))
+
+
+def _reads_star(text: str, markup: bool | None, star: bool) -> bool:
+    return bool(markup) or star or (STAR in text and has_marks(text, star=False))
 
 
 class Labeller:
@@ -77,6 +84,12 @@ class Labeller:
         self._lexicon = None if config.lexicon is None else read_lexicon(config.lexicon)
         self._penalty = config.penalty or _PENALTIES[config.flaws]
         self._insertion_penalty = config.insertion_penalty or _INSERTION_PENALTY
+        # Without a separator, spelling character by character changes no token.
+        self._splits_characters = tokenizer.kind == "char" and tokenizer.separator is None
+        try:
+            self.spells_star = bool(self._spellings(STAR))
+        except UnknownWord:
+            self.spells_star = False
 
     @property
     def follows_steps(self) -> bool:
@@ -117,10 +130,10 @@ class Labeller:
         """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
         stored = self._checked_field(supervision)
         with _named(supervision):
-            for entry in stored.get("alternatives") or ([] if stored else [{"text": supervision.text}]):
-                if "tokens" not in entry:
-                    for word in words_in(entry["text"]) if self.config.markup else entry["text"].split():
-                        self._spellings(word)
+            for text in typed_texts(supervision) if "alternatives" in stored or not stored else []:
+                for piece in self._pieces(text):
+                    if isinstance(piece, str):
+                        self._spellings(piece)
 
     def with_optimized_graph(self, supervision: SupervisionSegment) -> tuple[SupervisionSegment, int, int, bool]:
         """Store the optimized graph of a list beside it, so that training need not make it again.
@@ -139,11 +152,13 @@ class Labeller:
 
     def _checked_field(self, supervision: SupervisionSegment) -> dict[str, Any]:
         stored = field_of(supervision)
-        with _named(supervision):
-            if not stored and supervision.text is None:
-                raise ValueError("it has no transcript; give it one, or label it with `gtc-k2 pseudo-label`")
-            if stored.get("tokenizer", self.tokenizer.fingerprint) != self.tokenizer.fingerprint:
-                raise ValueError("its labels were made with another tokenizer; pass that model as --tokens-from")
+        if not stored and supervision.text is None:
+            raise BadTranscript(f"utterance {supervision.id}: it has no transcript")
+        if stored.get("tokenizer", self.tokenizer.fingerprint) != self.tokenizer.fingerprint:
+            raise ValueError(
+                f"utterance {supervision.id}: its labels were made with another tokenizer; pass that model as "
+                "--tokens-from"
+            )
         return stored
 
     def _recipe(self, entries: Sequence[dict[str, Any]]) -> str:
@@ -152,12 +167,19 @@ class Labeller:
         made_from = [entries, c.kind, float(c.scale), float(c.prune), c.weighted, c.optimize]
         return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
 
+    def _pieces(self, text: str) -> list[str | Mark]:
+        found = _pieces(text, self.config.markup, not self.spells_star)
+        if not (self._splits_characters and is_unspaced(text)):
+            return found
+        return [unit for piece in found for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
+
     def _from_text(self, text: str, step: int) -> list[int] | WordGraph:
-        config = self.config
-        marked, replaces_words = config.markup and has_marks(text), config.flaws in ("bypass", "errors")
-        if not (marked or replaces_words or self._lexicon is not None or config.segmentations > 1):
-            return self.tokenizer.encode(text)
-        words = WordGraph.of(text) if marked else WordGraph.of_pieces(text.split())
+        config, found = self.config, self._pieces(text)
+        plain = [piece for piece in found if isinstance(piece, str)]
+        replaces_words = config.flaws in ("bypass", "errors")
+        if len(plain) == len(found) and not (replaces_words or self._lexicon is not None or config.segmentations > 1):
+            return self.tokenizer.encode(" ".join(plain))
+        words = WordGraph.marked(*parse(found))
         if not replaces_words:
             return words
         insertion = self._insertion_penalty(step) if config.flaws == "errors" else None
@@ -166,9 +188,11 @@ class Labeller:
     def _from_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph | WordGraph:
         """A model's lists are aligned by their tokens, and written ones by their words."""
         config, by_tokens = self.config, all("tokens" in entry for entry in entries)
-        if not by_tokens and config.markup and any(has_alternations(entry["text"]) for entry in entries):
+        transcripts = [entry["tokens"] if by_tokens else self._pieces(entry["text"]) for entry in entries]
+        if not by_tokens and any(Mark.OPEN in transcript for transcript in transcripts):
             raise ValueError("alternatives cannot hold { / } themselves; list each wording")
-        transcripts = [entry["tokens"] if by_tokens else entry["text"].split() for entry in entries]
+        if not by_tokens and self._has_sentences_for_words(transcripts):
+            transcripts, by_tokens = [self.tokenizer.encode(" ".join(words)) for words in transcripts], True
         chosen: Any
         if config.kind == "one_best" or len(entries) == 1:
             votes: Counter[tuple[Any, ...]] = Counter()
@@ -189,8 +213,14 @@ class Labeller:
             chosen = network if config.weighted else network.unweighted()
             chosen = network.consensus() if config.kind == "consensus" else chosen
         if not by_tokens:
-            return WordGraph.of(chosen)
+            return WordGraph.of_pieces(chosen)
         return chosen.to_label_graph() if isinstance(chosen, ConfusionNetwork) else chosen
+
+    def _has_sentences_for_words(self, transcripts: Sequence[Sequence[str | Mark]]) -> bool:
+        """Whether plain transcripts in a script without spaces are better aligned by their tokens."""
+        words = [word for transcript in transcripts for word in transcript]
+        is_plain = self.tokenizer.kind != "word" and all(isinstance(word, str) for word in words)
+        return is_plain and any(is_unspaced(str(word)) for word in words)
 
     def _spelled(self, label: list[int] | LabelGraph | WordGraph) -> list[int] | LabelGraph:
         if not isinstance(label, WordGraph):
@@ -207,19 +237,10 @@ class Labeller:
         return {tuple(self.tokenizer.encode(" ".join(units))): p for units, p in self._lexicon[word].items()}
 
 
-def shares_of(entries: Sequence[dict[str, Any]], scale: float) -> torch.Tensor:
-    """Log weights that sum to 1 within each source, since scores of different sources cannot be compared."""
-    sources, shares = ([entry.get("source", 0) for entry in entries], torch.empty(len(entries), dtype=torch.float64))
-    for source in set(sources):
-        own = [index for index, other in enumerate(sources) if other == source]
-        shares[own] = log_weights(len(own), [entries[index].get("score", 0.0) for index in own], scale)
-    return shares
-
-
 @contextmanager
 def _named(supervision: SupervisionSegment) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        kind = type(error) if isinstance(error, Unusable) else ValueError
+        kind = type(error) if isinstance(error, Unusable) else BadTranscript
         raise kind(f"utterance {supervision.id}: {error}") from None

@@ -130,6 +130,12 @@ def alternatives_of(supervision: SupervisionSegment) -> list[dict[str, Any]]:
     return field_of(supervision).get("alternatives", [])
 
 
+def typed_texts(supervision: SupervisionSegment) -> list[str]:
+    """The transcripts that no model wrote: its alternatives, or else its text."""
+    entries = alternatives_of(supervision) or [{"text": supervision.text or ""}]
+    return [entry["text"] for entry in entries if "tokens" not in entry]
+
+
 def is_pseudo(supervision: SupervisionSegment) -> bool:
     """Whether a model wrote its alternatives. The field is not checked."""
     stored = (supervision.custom or {}).get(FIELD) or {}

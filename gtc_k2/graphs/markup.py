@@ -6,7 +6,9 @@ in a run, as in ``f * * *``, it never is. A backslash makes any mark text: ``\*`
 """
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import Enum
 
 from gtc_k2.words import normalize, split_words
@@ -24,6 +26,8 @@ class Mark(Enum):
 
 
 STAR = "*"
+ALTERNATIONS, ANY_STRETCHES, ANY_TOKENS, ESCAPES = "{ a / b }", "<*>", "<any>", "an escaped mark"
+LONE_STARS, LOOK_ALIKES = "a lone *", "braces or stars that are text"
 
 _WILDCARDS = {mark.value: mark for mark in (Mark.ANY_STRETCH, Mark.ANY_TOKEN)}
 _ESCAPE = re.compile(r"\\([*{}/@]|<\*>|<any>)")
@@ -61,6 +65,41 @@ def has_alternations(text: str) -> bool:
 def words_in(text: str, star: bool = True) -> list[str]:
     """The words of all alternatives, without any marks."""
     return [piece for piece in pieces(text, star) if isinstance(piece, str)]
+
+
+@dataclass
+class MarkupCounts:
+    """For each kind of mark, and of text that looks like one, how many utterances have it and the first of them."""
+
+    counts: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)
+
+    def add(self, name: str, texts: Iterable[str]) -> None:
+        """Count one utterance's transcripts."""
+        for kind in {kind for text in texts if _MAY_BE_MARKED.search(text) for kind in _kinds(text)}:
+            self.counts[kind] += 1
+            self.examples.setdefault(kind, name)
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the corpus has markup that cannot be text, which makes its lone stars markup too."""
+        return any(self.counts[kind] for kind in (ALTERNATIONS, ANY_TOKENS, ESCAPES))
+
+
+def _kinds(text: str) -> list[str]:
+    try:
+        plain, starred = pieces(text, star=False), pieces(text)
+    except ValueError:
+        return []  # whatever spells it will name it
+    has = {
+        ALTERNATIONS: Mark.OPEN in plain,
+        ANY_STRETCHES: Mark.ANY_STRETCH in plain,
+        ANY_TOKENS: Mark.ANY_TOKEN in plain,
+        ESCAPES: any(map(_ESCAPE.fullmatch, text.split())),
+        LONE_STARS: plain != starred,
+        LOOK_ALIKES: any(isinstance(piece, str) and {*piece} & {*"{}*"} for piece in starred),
+    }
+    return [kind for kind, is_there in has.items() if is_there]
 
 
 def _alternation_delimiters(text: str) -> list[int]:

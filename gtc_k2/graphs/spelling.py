@@ -16,7 +16,8 @@ from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.label_graph import LabelGraph, with_unentered_start
 from gtc_k2.graphs.labels import EPSILON, FINAL, RESERVED, WILDCARD
-from gtc_k2.graphs.markup import Mark, pieces, word_or_wildcard
+from gtc_k2.graphs.markup import Mark, word_or_wildcard
+from gtc_k2.graphs.markup import pieces as markup_pieces
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
 from gtc_k2.graphs.transcripts import token_ids
 from gtc_k2.graphs.trimming import trim
@@ -61,7 +62,7 @@ class WordGraph:
     def of(cls, source: str | Sequence[str] | ConfusionNetwork) -> "WordGraph":
         """The graph of a typed transcript, or of words among which wildcard marks may stand."""
         if isinstance(source, str):
-            return cls.marked(*parse(source))
+            return cls.marked(*parse(markup_pieces(source)))
         graph, words = _indexed(source)
         return cls.marked(graph, [*map(word_or_wildcard, words)])
 
@@ -146,12 +147,12 @@ class WordGraph:
         return words[::-1]
 
 
-def parse(text: str, star: bool = True) -> tuple[LabelGraph, list[str | Mark]]:
+def parse(pieces: Sequence[str | Mark]) -> tuple[LabelGraph, list[str | Mark]]:
     """A graph in which each choice of alternatives weighs 1, and the words and wildcards that its labels index."""
     writer, state = GraphWriter(), 0
     words: dict[str | Mark, int] = {}
     groups: list[tuple[int, int]] = []
-    for piece in pieces(text, star):
+    for piece in pieces:
         if piece is Mark.OPEN:
             groups.append((state, writer.state()))
         elif piece in (Mark.OR, Mark.CLOSE):

@@ -1,8 +1,10 @@
 """Builds the acoustic model that a configuration names."""
 
+import inspect
 import math
 import pkgutil
 import runpy
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -33,8 +35,13 @@ def depths(config: ModelConfig) -> tuple[int, int]:
     return halvings, (2 if halvings >= 3 else 4) if config.layers is None else config.layers
 
 
-def _own_model(config: ModelConfig, filters: int, classes: int) -> nn.Module:
-    name = str(config.module)
+def source_file(name: str) -> Path:
+    """The file that defines the class that ``model.module`` names."""
+    source = name.rpartition(":")[0]
+    return Path(source if source.endswith(".py") else inspect.getfile(_own_class(name)))
+
+
+def _own_class(name: str) -> type[nn.Module]:
     source, _, attribute = name.rpartition(":")
     try:
         build = runpy.run_path(source)[attribute] if source.endswith(".py") else pkgutil.resolve_name(name)
@@ -42,6 +49,12 @@ def _own_model(config: ModelConfig, filters: int, classes: int) -> nn.Module:
         raise ValueError(f"model.module={name} is not of the form package:Class or file.py:Class ({error!r})") from None
     if not (isinstance(build, type) and issubclass(build, nn.Module)):
         raise ValueError(f"model.module={name} is not a subclass of torch.nn.Module")
+    return build
+
+
+def _own_model(config: ModelConfig, filters: int, classes: int) -> nn.Module:
+    name = str(config.module)
+    build = _own_class(name)
     try:
         model = build(filters, classes, **config.arguments)
     except TypeError as error:

@@ -12,6 +12,7 @@ from platformdirs import user_cache_dir
 
 from gtc_k2.data.augment import AugmentConfig
 from gtc_k2.data.dataset import TopologyConfig
+from gtc_k2.data.faults import MAX_SKIPPED_SHARE
 from gtc_k2.data.features import FeatureConfig
 from gtc_k2.data.labels import LabelConfig
 from gtc_k2.data.tokenizers import TokenConfig
@@ -80,7 +81,7 @@ class Config:
     device: str = "auto"
     workers: int = bounded(1, 0)
     threads: int | None = bounded(None, 1)
-    max_skipped_share: float = bounded(0.05, 0, 1)
+    max_skipped_share: float = bounded(MAX_SKIPPED_SHARE, 0, 1)
     max_collapsed_share: float = bounded(0.9, 0, 1)
     features: FeatureConfig = field(default_factory=FeatureConfig)
     tokens: TokenConfig = field(default_factory=TokenConfig)

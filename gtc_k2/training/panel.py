@@ -1,5 +1,6 @@
 """What several teachers hear, as N-best lists in the first one's tokens."""
 
+import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -13,6 +14,8 @@ from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.training.config import Config, SearchConfig
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.searcher import Searcher
+
+logger = logging.getLogger(__name__)
 
 _FAIR_WORDS = 20
 
@@ -38,13 +41,17 @@ class Panel:
         self._searchers = [Searcher(teacher, own, own.nbest) for teacher, own in zip(teachers, searches, strict=True)]
         # A student makes the errors of a model of its own tokens anyway, so it learns more from the other kinds.
         first = config.search.first_weight or (1 if all(map(self._has_our_tokens, self._searchers)) else 1 / 3)
+        if len(teachers) > 1 and config.search.first_weight is None and config.search.merge == "rescore":
+            logger.info(
+                "search.first_weight=%.2f, since the teachers' tokens %s", first, "agree" if first == 1 else "differ"
+            )
         self._weights = np.repeat([first] + [1] * (len(teachers) - 1), config.search.passes)
         self._can_spell = lru_cache(100_000)(self._is_spellable)
 
-    def __call__(self, batch: Sequence[Features]) -> Iterator[list[list[Hypothesis]]]:
+    def __call__(self, batch: Sequence[Features], merge: str) -> Iterator[list[list[Hypothesis]]]:
         """The lists of each utterance: one for each hearing, or one for all if they are rescored."""
         for hearings in zip(*self._hearings(batch), strict=True):
-            pooled = self._pooled(hearings) if len(hearings) > 1 and self._config.search.merge == "rescore" else []
+            pooled = self._pooled(hearings) if len(hearings) > 1 and merge == "rescore" else []
             yield [pooled] if pooled else [*map(self._listed, hearings)]
 
     def _hearings(self, batch: Sequence[Features]) -> Iterator[list[_Hearing]]:

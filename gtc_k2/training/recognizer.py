@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -9,7 +10,9 @@ import torch
 from lhotse.cut import Cut
 
 from gtc_k2.data.augment import AugmentConfig, Augmenter
+from gtc_k2.data.faults import Skipped
 from gtc_k2.data.features import FrontEnd, padded
+from gtc_k2.data.manifests import name_of
 from gtc_k2.data.sampling import by_duration
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.models.config import ModelConfig
@@ -64,11 +67,20 @@ class Recognizer:
         return logits.log_softmax(2), lengths
 
     def scored_batches(
-        self, utterances: Sequence[Cut], batch_seconds: float
+        self, utterances: Sequence[Cut], batch_seconds: float, skipped: Skipped | None = None
     ) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
-        """Batches of similar durations: indexes into ``utterances``, log probabilities and lengths."""
+        """Batches of similar durations: indexes into ``utterances``, log probabilities and lengths.
+
+        An utterance that cannot be read is an error, unless there is ``skipped`` to note it in.
+        """
         for indexes in by_duration([utterance.duration for utterance in utterances], batch_seconds):
-            yield indexes, *self.log_probs([self.front_end(utterances[index]) for index in indexes])
+            features = {}
+            for index in indexes:
+                utterance = utterances[index]
+                with nullcontext() if skipped is None else skipped.catching(name_of(utterance)):
+                    features[index] = self.front_end(utterance)
+            if features:
+                yield list(features), *self.log_probs(list(features.values()))
 
 
 def weights_digest(tensors: Iterable[torch.Tensor]) -> str:

@@ -1,6 +1,8 @@
 """Seed models, pseudo-labels, and students."""
 
 import hashlib
+import json
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
@@ -16,23 +18,27 @@ from gtc_k2.data.corpus import Corpus
 from gtc_k2.data.labels import LabelConfig, Labeller, vocabulary_texts
 from gtc_k2.data.manifests import stream_utterances, supervision_of
 from gtc_k2.data.texts import read_texts, texts_of, write_texts
-from gtc_k2.data.tokenizers import Tokenizer, is_closed
+from gtc_k2.data.tokenizers import Tokenizer, is_closed, lacks_spaces
 from gtc_k2.decoding.bigram import bigram_arpa
 from gtc_k2.decoding.scoring import ErrorCounts, count_errors
-from gtc_k2.files import AnyPath, write_json, write_text
+from gtc_k2.files import AnyPath, file_digest, write_json, write_text
 from gtc_k2.graphs.formats.lexicon import read_words
 from gtc_k2.training import derived
 from gtc_k2.training.config import Config, MovingTeacherConfig, SearchConfig, overlaid
-from gtc_k2.training.experiment import EXPERIMENT_FILE, own_folder, read_settings
+from gtc_k2.training.experiment import EXPERIMENT_FILE, begun_with, input_files, model_digests, own_folder
 from gtc_k2.training.loading import choose_tokenizer, new_recognizer
+from gtc_k2.training.migration import begun_tokenizer
 from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE, PseudoLabeller, write_pseudo_labels
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.report import write_report
 from gtc_k2.training.results import RESULTS_FILE
+from gtc_k2.training.screening import check_test_set
 from gtc_k2.training.searcher import make_grammar
 from gtc_k2.training.team import team
 from gtc_k2.training.trainer import train
 from gtc_k2.training.transcribe import transcribe
+
+logger = logging.getLogger(__name__)
 
 
 def self_train(
@@ -54,7 +60,9 @@ def self_train(
     stages = SelfTraining(config, Corpus.of(transcribed), Corpus.of(untranscribed), Path(exp_dir))
     given = test if isinstance(test, dict) else {"test": test}
     tests = {name: corpus for name, cuts in given.items() if (corpus := scorable(cuts))}
-    with own_folder(stages.folder, config, stages.inputs | {"the test data": [own.digest for own in tests.values()]}):
+    for name, corpus in tests.items():
+        stages.check_test_set(name, corpus)
+    with own_folder(stages.folder, config, stages.inputs | {"the test data": list(tests.values())}):
         results: dict[str, Any] = {"details": {}}
         for name, model in ({"seed": stages.seed} | stages.students()).items() if tests else []:
             errors = {part: stages.scored(f"{name}/{part}", model, own, config.search) for part, own in tests.items()}
@@ -87,34 +95,50 @@ class SelfTraining:
         if not transcribed and not config.model.pretrained:
             raise ValueError("the seed model needs transcribed utterances, unless model.pretrained names one")
         self.transcribed, self.untranscribed, self.folder = transcribed, untranscribed, folder
+        if (folder / PSEUDO_LABELS_FILE).exists() and not any(folder.glob(f"**/{EXPERIMENT_FILE}")):
+            raise ValueError(f"{folder} holds {PSEUDO_LABELS_FILE} from something else; use a new folder")
+        config = derived.with_markup(config, transcribed, folder / "seed")
         self._labels = config.labels
         self._bigram_file = cache(self._write_bigram)
-        self.inputs = {"the transcribed data": transcribed.digest, "the untranscribed data": untranscribed.digest}
         config = derived.with_sample_rate(config, [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
         config = replace(config, features=features)
-        self.config, self.tokenizer = self._settled(config)
+        self.config, self.tokenizer = self._settled(config, 0)
         others = config.self_training.other_teachers
         if others is None:  # models of other units make other errors, which those of other random seeds hardly do
             has_words = self.tokenizer.kind == "word" and not config.labels.lexicon
             others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
+            reason = "are the words of a closed vocabulary" if others else "are not the words of a closed vocabulary"
+            logger.info("self_training.other_teachers=%s, since the tokens %s", json.dumps(others), reason)
+        if config.self_training.bigram is None and not config.search.lm and config.search.method != "greedy":
+            closed = self._has_closed_vocabulary
+            reason = "closed" if closed else "not closed"
+            logger.info("self_training.bigram=%s, since the vocabulary is %s", json.dumps(closed), reason)
         self.teachers = [(self.config, self.tokenizer)] + [
-            self._settled(overlaid(replace(config, seed=config.seed + 1000 * number), settings))
+            self._settled(overlaid(replace(config, seed=config.seed + 1000 * number), settings), number)
             for number, settings in enumerate(others, 1)
         ]
+        self.inputs: dict[str, Any] = {"the transcribed data": transcribed, "the untranscribed data": untranscribed}
+        for number, (teacher, _) in enumerate(self.teachers[1:], 2):
+            digests = [*map(file_digest, input_files(teacher)), *model_digests(teacher).values()]
+            self.inputs[f"the files of teacher {number}"] = digests
+
+    def check_test_set(self, name: str, test: Corpus) -> None:
+        """Say before any training what would make its WER meaningless."""
+        training = {"transcribed": self.transcribed, "untranscribed": self.untranscribed}
+        is_begun = bool(begun_with(self.folder))
+        team().on_first(lambda: check_test_set(name, test, training, self.tokenizer, self.config, is_begun))
 
     def seed(self, index: int = 0) -> Recognizer:
         """The seed model, or one of the other teachers. Without transcripts, a pretrained model is its own seed."""
         config, tokenizer = self.teachers[index]
         if config.model.pretrained and (not self.transcribed or config.self_training.seed_steps == 0):
             return new_recognizer(config, tokenizer)
-        folder = self.folder / (f"teacher-{index + 1}" if index else "seed")
+        folder = self._teacher_folder(index)
         steps = config.training.steps if index else config.self_training.seed_steps or None
-        if steps is None and team().on_first((folder / EXPERIMENT_FILE).exists):
-            steps = read_settings(folder)["training.steps"]  # another release may have derived them
-        seconds = sum(self.transcribed.durations) * derived.TEACHER_PATIENCE
+        steps = steps or begun_with(folder).get("training.steps")  # another release may have derived them
         config = replace(config, training=replace(config.training, steps=steps), moving_teacher=MovingTeacherConfig())
-        config = derived.with_schedule(config, seconds, team().size)
+        config = derived.with_schedule(config, sum(self.transcribed.durations), team().size, derived.TEACHER_PATIENCE)
         return train(config, self.transcribed, folder, tokenizer)
 
     def pseudo_labels(self, name: str = PSEUDO_LABELS_FILE) -> Iterator[Cut]:
@@ -123,6 +147,7 @@ class SelfTraining:
 
     def student(self, name: str, labels: LabelConfig, pseudo: Iterable[Cut] | None = None) -> Recognizer:
         """Each round trains a fresh student, since one that goes on from its teacher's weights keeps its errors."""
+        labels = replace(labels, markup=self._labels.markup) if labels.markup is None else labels
         config = replace(self.config, labels=labels, search=self._search(self.config))
         pseudo = self.pseudo_labels() if pseudo is None else pseudo
 
@@ -143,16 +168,22 @@ class SelfTraining:
         """The errors of the hypotheses in ``NAME.txt``, which ``model`` is called to make if they are not there."""
         path = self.folder / f"{name}.txt"
         if not team().on_first(path.exists):
-            recognizer = model()
-            team().on_first(lambda: write_texts(path, transcribe(recognizer, test, search)))
+            recognizer, share = model(), self.config.max_skipped_share
+            team().on_first(lambda: write_texts(path, transcribe(recognizer, test, search, share)))
         return count_errors(texts_of(test), read_texts(path))
 
     def publish(self, results: dict[str, Any]) -> None:
         team().on_first(lambda: write_json(self.folder / RESULTS_FILE, results))
         team().on_first(lambda: write_report(self.folder, self.config))
 
-    def _settled(self, config: Config) -> tuple[Config, Tokenizer]:
+    def _teacher_folder(self, index: int) -> Path:
+        return self.folder / (f"teacher-{index + 1}" if index else "seed")
+
+    def _settled(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
+        if index:
+            logger.info("for teacher %d:", index + 1)
         tokenizer = choose_tokenizer(config, self.transcribed)
+        tokenizer = begun_tokenizer(self._teacher_folder(index), config, self.transcribed, tokenizer)
         make_grammar(tokenizer, config.search)  # a faulty file should fail before the training
         return derived.with_halvings(config, self.transcribed, Labeller(tokenizer, config.labels)), tokenizer
 
@@ -178,7 +209,8 @@ class SelfTraining:
 
     @cached_property
     def _has_closed_vocabulary(self) -> bool:
-        return bool(self.transcribed) and is_closed(Counter(word for text in self._texts() for word in text.split()))
+        words = Counter(word for text in self._texts() for word in text.split())
+        return bool(words) and is_closed(words) and (self.tokenizer.kind == "word" or not lacks_spaces(words))
 
     def _texts(self) -> Iterator[str]:
         return vocabulary_texts(map(supervision_of, self.transcribed), replace(self._labels, lexicon=None))

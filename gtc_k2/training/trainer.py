@@ -20,6 +20,7 @@ from gtc_k2.data.labels import Labeller
 from gtc_k2.data.requests import Request, TrainingBatches
 from gtc_k2.data.sampling import Place, bucketed_indexes
 from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.engines.choice import fastest_engine
 from gtc_k2.files import AnyPath, write_json
 from gtc_k2.graphs.fsa import import_k2
 from gtc_k2.progress import progress_bar
@@ -29,6 +30,7 @@ from gtc_k2.training.config import Config
 from gtc_k2.training.experiment import own_folder
 from gtc_k2.training.learner import Learner
 from gtc_k2.training.loading import choose_tokenizer, load_recognizer, model_path, new_recognizer
+from gtc_k2.training.migration import begun_tokenizer
 from gtc_k2.training.moving_teacher import MovingTeacher
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.screening import screened
@@ -63,10 +65,12 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
         raise ValueError("there are no utterances to train on")
     if config.engine == "k2":
         import_k2()
-    labeller = Labeller(tokenizer or choose_tokenizer(config, corpus), config.labels)
+    config = derived.with_markup(config, corpus, folder)
+    tokenizer = tokenizer or begun_tokenizer(folder, config, corpus, choose_tokenizer(config, corpus))
+    labeller = Labeller(tokenizer, config.labels)
     settled = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
     settled = derived.with_schedule(settled, sum(corpus.durations), team().size)
-    inputs = {"the training data": corpus.digest, "the tokenizer": labeller.tokenizer.fingerprint}
+    inputs = {"the training data": corpus, "the tokenizer": labeller.tokenizer.fingerprint}
     unused = ("self_training.",) if config.moving_teacher.enabled else ("self_training.", "search.", "moving_")
     is_finished = partial(team().on_first, model_path(folder, config).exists)
     with _threads(config):
@@ -79,6 +83,8 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
 class _Run:
     def __init__(self, config: Config, corpus: Corpus, labeller: Labeller, folder: Path) -> None:
         self.config, self.corpus, self.folder = config, corpus, folder
+        derived.log_markup(corpus, labeller)
+        derived.log_layers(config)
         self.chosen, self.screened_out = screened(corpus, labeller, config)
         self.steps = config.training.steps or 0
         seed_step(config.seed, 0)
@@ -100,6 +106,7 @@ class _Run:
             progress = Progress(**load_progress(checkpoint, self.models, learner.optimizer))
             learner.loss_scale = progress.loss_scale
         self._note_resampling()
+        self._note_start(len(progress.losses))
         self.recognizer.model.train()
         self._take_steps(progress, allowance)
         self.recognizer.model.eval()
@@ -171,6 +178,14 @@ class _Run:
         if step + 1 <= warmup:
             return peak * (step + 1) / warmup
         return peak * (1 + math.cos(math.pi * max(step - warmup, 0) / (self.steps - warmup))) / 2
+
+    def _note_start(self, done: int) -> None:
+        device, engine = self.recognizer.device, self.config.engine
+        logger.info(
+            "training %s on %s utterances with %d tokens, from step %d to %d, with device=%s and engine=%s",
+            *(self.folder, f"{len(self.chosen):,}", len(self.recognizer.tokenizer.symbols) - 1, done, self.steps),
+            *(device, fastest_engine(device) if engine == "auto" else engine),
+        )
 
     def _note_resampling(self) -> None:
         rate = self.recognizer.front_end.sample_rate

@@ -35,7 +35,8 @@ def main(corpus_dir: Path, test: Path | None, exp_dir: Path, config_files: list[
     options = exp_dir / "audio", config.features.allow_commands, config.max_skipped_share
     tested = scorable(cuts_of(test, *options) if test else [])
     stages = SelfTraining(config, Corpus([]), Corpus(cuts_of(corpus_dir, *options)), exp_dir)
-    with own_folder(exp_dir, config, stages.inputs | {"the test data": tested.digest}):
+    stages.check_test_set("the test set", tested)
+    with own_folder(exp_dir, config, stages.inputs | {"the test data": tested}):
         models = {"before": stages.seed} | stages.students()
         models["gtc"]()
         if not (exp_dir / "model").exists():

@@ -11,7 +11,7 @@ from tabulate import tabulate
 
 from gtc_k2.cli.common import Command, exp_dir_option, settings_options
 from gtc_k2.data.manifests import supervision_of
-from gtc_k2.data.stored import alternatives_of
+from gtc_k2.data.stored import alternatives_of, reference_text
 from gtc_k2.data.texts import texts_of
 from gtc_k2.decoding.bigram import bigram_arpa
 from gtc_k2.files import write_json, write_text
@@ -26,7 +26,7 @@ def error_rates(labelled: Sequence, config: Config) -> list[float]:
     """In percent: of the best entry, of each list's oracle, and of its word network's oracle."""
     errors, words = [0, 0, 0], 0
     for supervision in map(supervision_of, labelled):
-        entries, truth = alternatives_of(supervision), supervision.text.split()
+        entries, truth = alternatives_of(supervision), (reference_text(supervision) or "").split()
         heard = [entry["text"].split() for entry in entries]
         each = [kaldialign.edit_distance(truth, own)["total"] for own in heard]
         scores = [entry["score"] for entry in entries]
