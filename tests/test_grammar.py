@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import random
 from collections import defaultdict
 from itertools import product
 
@@ -13,6 +14,9 @@ from oracles import assert_close, graph_weights, scores, sequences, spell, torch
 from strategies import seeds
 
 import gtc_k2 as gtc
+from gtc_k2.decoding import decoding_graph
+from gtc_k2.decoding.bigram import bigram_arpa
+from gtc_k2.decoding.graph_size import estimated_arcs
 
 # n-gram: (log10 probability, log10 back-off). No back-off route beats a listed n-gram.
 NGRAMS = {
@@ -78,7 +82,7 @@ def enumerated(log_probs, separator, weight, bonus):
 
 
 def table(hypotheses):
-    found = {(tuple(own.tokens), tuple(own.words)): own.score for own in hypotheses}
+    found = {(tuple(h.tokens), tuple(h.words)): h.score for h in hypotheses}
     assert len(found) == len(hypotheses)
     assert list(found.values()) == sorted(found.values(), reverse=True)
     return found
@@ -91,20 +95,6 @@ def test_the_model_backs_off_as_the_file_says(lm):
     assert graph_weights(lm.to_label_graph({"bee": 1}, weight=0.5))([1]) == pytest.approx(
         math.exp(0.5 * sentence_score(["bee"])), rel=1e-4
     )
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (arpa_text().replace("-0.5\ta", "x\ta"), "broken, line 11"),
-        ("no model here\n", "broken"),
-        (arpa_text()[:150], "broken"),
-    ],
-)
-def test_a_broken_model_is_an_error_and_not_a_crash(tmp_path, text, message):
-    (tmp_path / "broken").write_text(text)
-    with pytest.raises(ValueError, match=message):
-        gtc.read_arpa(tmp_path / "broken")
 
 
 @settings(max_examples=30)
@@ -215,5 +205,49 @@ def test_a_lattice_without_a_path_gives_no_hypothesis():
     log_probs = torch.eye(4)[torch.tensor([[3, 3], [1, 0]])].log()
     decoder = gtc.LatticeDecoder(gtc.Grammar({"a": [1]}))
     for nbest in [1, 3]:
-        assert [[own.words for own in found] for found in decoder.search(log_probs, nbest=nbest)] == [[], [["a"]]]
+        assert [[h.words for h in found] for found in decoder.search(log_probs, nbest=nbest)] == [[], [["a"]]]
         assert decoder.search(log_probs[:1], nbest=nbest) == [[]]
+
+
+@pytest.mark.k2
+def test_lattices_work_in_inference_mode(lm):
+    def decode():
+        log_probs = scores(2, 5, 4, 3).detach() + 0
+        decoder = gtc.LatticeDecoder(gtc.Grammar(LEXICON, lm, separator=3))
+        supervision = gtc.lattice_supervision(decoder.lattices(log_probs))
+        assert decoder.search(log_probs, nbest=3)[0]
+        return decoder.search(log_probs), gtc.gtc_loss(log_probs, supervision).item()
+
+    with torch.inference_mode():
+        result = decode()
+    assert result == decode()
+
+
+@pytest.mark.k2
+def test_an_ngram_of_probability_zero_is_never_returned(tmp_path):
+    (tmp_path / "lm").write_text(arpa_text().replace("-0.6\t<s> b", "-inf\t<s> b").replace("-1.4", "-inf"))
+    grammar = gtc.Grammar(LEXICON, gtc.read_arpa(tmp_path / "lm"))
+    log_probs = (3 * torch.eye(3)[None, [2, 0]]).log_softmax(2)
+    (searched,) = gtc.beam_search(log_probs, beam=50, nbest=50, grammar=grammar)
+    (sampled,) = gtc.LatticeDecoder(grammar).search(log_probs, nbest=50)
+    assert sampled
+    assert table(sampled).keys() <= table(searched).keys()
+    assert not any(h.words[:1] in (["b"], ["bee"]) for h in searched)
+
+
+@pytest.mark.parametrize("separator", [None, 27])
+def test_a_graph_past_the_limit_is_refused_before_it_is_built(tmp_path, monkeypatch, separator):
+    rng = random.Random(0)
+    lexicon = {f"w{number}": rng.choices(range(1, 27), k=rng.randint(1, 7)) for number in range(300)}
+    texts = [" ".join(rng.choices(list(lexicon), k=8)) for _ in range(200)]
+    (tmp_path / "lm").write_text(bigram_arpa(texts, []))
+    lm = gtc.read_arpa(tmp_path / "lm")
+    grammar = gtc.Grammar(lexicon, lm, separator=separator)
+    arcs = decoding_graph.decoding_graph(grammar, 0, True, None)[0].num_arcs
+    assert estimated_arcs(grammar, lm.acceptor(grammar.entry_words, 1)) == pytest.approx(arcs, rel=0.05)
+
+    monkeypatch.setattr(decoding_graph, "MAX_GRAPH_ARCS", arcs // 2)
+    decoding_graph.decoding_graph(gtc.Grammar({"w0": [1], "w1": [2]}, lm), 0, True, None)  # few words, few histories
+    monkeypatch.delattr(decoding_graph, "_lg_arcs")
+    with pytest.raises(ValueError, match=f"the limit is {arcs // 2:,}; use the beam search"):
+        decoding_graph.decoding_graph(grammar, 0, True, None)

@@ -1,3 +1,5 @@
+"""Greedy and beam search without a grammar, against enumeration and a plain prefix search."""
+
 import math
 from collections import defaultdict
 from itertools import product
@@ -93,12 +95,14 @@ def test_bad_input_is_named():
 def test_scores_are_summed_to_nine_digits():
     log_probs = scores(1, 6, 3, 8, torch.float64)
     (found,), (exact,) = (gtc.beam_search(log_probs, beam=200, nbest=200, exact=exact) for exact in (False, True))
-    assert [own.score for own in found] == pytest.approx([own.score for own in exact], abs=1e-9, rel=0)
+    assert [hypothesis.score for hypothesis in found] == pytest.approx(
+        [hypothesis.score for hypothesis in exact], abs=1e-9, rel=0
+    )
 
 
 def test_equal_scores_and_huge_masks():
     (found,) = gtc.beam_search(torch.zeros(1, 30, 200), beam=50, nbest=50)
-    assert len({tuple(own.tokens) for own in found}) == 50
+    assert len({tuple(hypothesis.tokens) for hypothesis in found}) == 50
     masked = torch.full((1, 3, 3), -1e30).index_put(
         (torch.tensor(0), torch.arange(3), torch.tensor([1, 0, 2])), torch.tensor(0.0)
     )

@@ -2,12 +2,12 @@
 
 import math
 import operator
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from gtc_k2.decoding.batch_search import Found, search_batch
+from gtc_k2.decoding.batch_search import NBestArrays, Utterances, search_batch
 from gtc_k2.decoding.grammar import NO_WORD, Grammar
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
 from gtc_k2.decoding.prefixes import INVALID, Options
@@ -21,7 +21,7 @@ _PREFIXES_PER_THREAD = 2000
 
 def beam_search(
     log_probs: torch.Tensor,
-    input_lengths: Any = None,
+    input_lengths: torch.Tensor | np.ndarray | Sequence[int] | None = None,
     *,
     beam: int,
     nbest: int = 1,
@@ -31,7 +31,7 @@ def beam_search(
     exact: bool = False,
     merge_repeated: bool = True,
 ) -> list[list[Hypothesis]]:
-    """For each utterance, up to ``nbest`` distinct hypotheses, best first.
+    """CTC prefix beam search: for each utterance, up to ``nbest`` distinct hypotheses, best first.
 
     Sequences of probability 0 are never returned, so a list can be empty: under a grammar, that happens when
     no prefix in the last beam ends a word.
@@ -48,7 +48,8 @@ def beam_search(
         merge_repeated: If false, each frame that is not blank is a token.
     """
     scores, lengths = search_inputs(log_probs, input_lengths, blank)
-    beam, nbest, longest = operator.index(beam), operator.index(nbest), int(lengths.max(initial=0))
+    beam, nbest = operator.index(beam), operator.index(nbest)
+    longest = int(lengths.max(initial=0))
     if not 1 <= nbest <= beam <= MAX_BEAM:
         raise ValueError(f"nbest ({nbest}) must be from 1 to beam ({beam}), which is limited to {MAX_BEAM:,}")
     if max(beam, nbest * len(lengths)) * (longest + 1) > MAX_PREFIXES:
@@ -58,27 +59,34 @@ def beam_search(
     if grammar is not None:
         grammar.check_tokens(scores.shape[2], blank)
     shape = len(lengths), nbest
-    steps = np.empty((*shape, longest + 1), np.int32)
-    found = Found(np.zeros(len(lengths), int), np.zeros(shape, int), np.zeros(shape), np.zeros(shape), steps)
+    results = NBestArrays(
+        counts=np.zeros(len(lengths), int),
+        sizes=np.zeros(shape, int),
+        scores=np.zeros(shape),
+        grammar_scores=np.zeros(shape),
+        steps=np.empty((*shape, longest + 1), np.int32),
+    )
     threads = min(len(lengths), int(lengths.sum()) * beam // _PREFIXES_PER_THREAD)
     options = Options(beam, float(margin), int(blank), bool(merge_repeated))
-    inputs = np.argsort(-lengths), scores.cpu().contiguous().numpy(), lengths, options, grammar and grammar.tree
-    share_tasks(search_batch, threads, *inputs, found)
-    if (found.counts == INVALID).any():
-        raise invalid_score(int(np.argmax(found.counts == INVALID)))
+    utterances = Utterances(scores.cpu().contiguous().numpy(), lengths, np.argsort(-lengths))
+    share_tasks(search_batch, threads, utterances, options, grammar and grammar.tree, results)
+    if (results.counts == INVALID).any():
+        raise invalid_score(int(np.argmax(results.counts == INVALID)))
     lists = [
-        [_hypothesis(found, item, rank, grammar) for rank in range(count)]
-        for item, count in enumerate(found.counts.tolist())
+        [_hypothesis(results, item, rank, grammar) for rank in range(count)]
+        for item, count in enumerate(results.counts.tolist())
     ]
     return rescore(scores, lists, lengths, blank=blank, merge_repeated=merge_repeated) if exact else lists
 
 
-def _hypothesis(found: Found, item: int, rank: int, grammar: Grammar | None) -> Hypothesis:
-    size, score = found.sizes.item(item, rank), found.scores.item(item, rank)
-    steps = found.steps[item, rank, :size]
+def _hypothesis(results: NBestArrays, item: int, rank: int, grammar: Grammar | None) -> Hypothesis:
+    size = results.sizes.item(item, rank)
+    score = results.scores.item(item, rank)
+    steps = results.steps[item, rank, :size]
     if grammar is None:
         return Hypothesis(steps.tolist(), score)
-    entries, last = grammar.tree.entries.take(steps).tolist(), found.steps.item(item, rank, size)
+    entries = grammar.tree.entries.take(steps).tolist()
+    last = results.steps.item(item, rank, size)
     entries.append(NO_WORD if last < 0 else grammar.tree.entries.item(last))
     words = [grammar.words[entry] for entry in entries if entry != NO_WORD]
-    return Hypothesis(grammar.tree.tokens.take(steps).tolist(), score, words, found.grammar_scores.item(item, rank))
+    return Hypothesis(grammar.tree.tokens.take(steps).tolist(), score, words, results.grammar_scores.item(item, rank))

@@ -1,101 +1,132 @@
-"""Topology, lexicon and language model as one frame graph, cached on disk."""
+"""The decoding graph HLG: the CTC topology H, the lexicon L and the language model G as one frame graph.
+
+LG is written directly, without composition: each state of G gets a tree of the spellings of the words that it lists,
+so the size follows the number of n-grams. The finished graph is cached on disk.
+"""
 
 import hashlib
 import json
+from array import array
 from collections import defaultdict
 from dataclasses import replace
+from itertools import chain, groupby
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 import torch
 
-from gtc_k2.decoding.grammar import NO_WORD, Grammar
-from gtc_k2.decoding.ngram import END
+from gtc_k2.decoding.grammar import NO_WORD, Branch, Grammar
+from gtc_k2.decoding.graph_size import estimated_arcs
+from gtc_k2.decoding.ngram import BACK_OFF, END, WordArcs
 from gtc_k2.files import AnyPath, atomic
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.epsilon import remove_epsilons
 from gtc_k2.graphs.labels import EPSILON, FINAL
 from gtc_k2.graphs.ragged import from_arc_list
-from gtc_k2.graphs.topology import topology
+from gtc_k2.graphs.topology import MAX_GRAPH_ARCS, topology
 
-_VERSION = 1  # part of a cached file's name, so another release simply compiles again
+_VERSION = 2  # part of a cached file's name, so another release simply compiles again
 _ARRAYS = "state_splits", "arc_splits", "destinations", "labels", "scores", "origins", "entries"
+_ADVICE = "use the beam search, which needs no graph, or fewer words or n-grams"
 
 
 def decoding_graph(
     grammar: Grammar, blank: int, merge_repeated: bool, cache_dir: AnyPath | None
 ) -> tuple[GraphBatch, np.ndarray]:
-    """The graph, and for each of its arcs the grammar's entry that it completes, or `NO_WORD`."""
-    path = (
-        None if cache_dir is None else Path(cache_dir, f"graph-{_digest(grammar, blank, merge_repeated)}.safetensors")
-    )
-    if path is not None and path.exists():
-        try:
-            stored = safetensors.numpy.load_file(path)
-            *structure, scores, origins, entries = (stored[name] for name in _ARRAYS)
-        except (safetensors.SafetensorError, KeyError):
-            raise ValueError(f"{path} is damaged; delete it") from None
-        state_splits, arc_splits, destinations, labels = structure
-        return GraphBatch(
-            state_splits, arc_splits, destinations, labels, torch.from_numpy(scores), origins, blank
-        ), entries
+    """The graph HLG, and for each of its arcs the grammar's entry that it completes, or `NO_WORD`."""
+    if cache_dir is None:
+        return _compiled(grammar, blank, merge_repeated)
+    path = Path(cache_dir, f"graph-{_digest(grammar, blank, merge_repeated)}.safetensors")
+    if path.exists():
+        return _loaded(path, blank)
     graph, entries = _compiled(grammar, blank, merge_repeated)
-    if path is not None:
-        arrays = *graph.structure(), graph.weights(), graph.origins, entries
-        with atomic(path) as temporary:
-            temporary.write_bytes(safetensors.numpy.save(dict(zip(_ARRAYS, arrays, strict=True))))
+    arrays = *graph.structure(), graph.weights(), graph.origins, entries
+    with atomic(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(dict(zip(_ARRAYS, arrays, strict=True))))
     return graph, entries
+
+
+def _loaded(path: Path, blank: int) -> tuple[GraphBatch, np.ndarray]:
+    try:
+        stored = safetensors.numpy.load_file(path)
+        state_splits, arc_splits, destinations, labels, scores, origins, entries = (stored[name] for name in _ARRAYS)
+    except (safetensors.SafetensorError, KeyError):
+        raise ValueError(f"{path} is damaged; delete it") from None
+    return GraphBatch(state_splits, arc_splits, destinations, labels, torch.from_numpy(scores), origins, blank), entries
 
 
 def _digest(grammar: Grammar, blank: int, merge_repeated: bool) -> str:
     lexicon = [grammar.spellings, grammar.entry_scores, grammar.separator, grammar.lm_weight]
     digest = hashlib.sha256(json.dumps([_VERSION, blank, merge_repeated, lexicon]).encode())
-    for array in grammar.entry_words, *grammar.lm.arrays:
-        digest.update(np.asarray(array).tobytes())
+    for values in grammar.entry_words, *grammar.lm.arrays:
+        digest.update(np.asarray(values).tobytes())
     return digest.hexdigest()[:16]
 
 
 def _compiled(grammar: Grammar, blank: int, merge_repeated: bool) -> tuple[GraphBatch, np.ndarray]:
-    """Each history gets a tree of the words that it lists, so the size follows the number of n-grams."""
-    model, weight = grammar.lm.arrays, grammar.lm_weight
-    entries_of = defaultdict(list)
-    for entry, word in enumerate(grammar.entry_words.tolist()):
-        entries_of[word].append(entry)
-    histories = len(model.shorter)
-    endings = weight * grammar.lm.next_scores(np.arange(histories), np.array(END))
-    # A history has two states, so that backing off leads to more words but not to a second way to end.
-    rows, nodes = [(0, 2 * model.start + 1, EPSILON, NO_WORD, 0.0)], 2 * histories + 1
-    for history in range(histories):
-        arrived, leaving = 2 * history + 1, 2 * history + 2
-        own = slice(*model.splits[history : history + 2])
-        listed = zip(model.words[own].tolist(), model.scores[own].tolist(), model.targets[own].tolist(), strict=True)
-        ways = ((entry, weight * score, 2 * to + 1) for word, score, to in listed for entry in entries_of.get(word, ()))
-        branches, nodes = grammar.branches(leaving, ways, nodes)
-        rows += [*branches, (arrived, leaving, EPSILON, NO_WORD, 0.0), (arrived, 0, FINAL, NO_WORD, endings[history])]
-        if model.shorter[history] >= 0:
-            rows.append(
-                (leaving, 2 * model.shorter[history] + 2, EPSILON, NO_WORD, weight * model.back_off_scores[history])
-            )
-        if grammar.separator is not None:
-            rows.append((arrived, arrived, grammar.separator, NO_WORD, 0.0))
-            rows += [
-                (b.source, 0, FINAL, b.entry, b.score + endings[b.target // 2]) for b in branches if b.entry != NO_WORD
-            ]
-    table = np.array(rows)
+    acceptor = grammar.lm.acceptor(grammar.entry_words, grammar.lm_weight)
+    size = estimated_arcs(grammar, acceptor)
+    if size > MAX_GRAPH_ARCS:
+        raise ValueError(
+            f"the decoding graph would have about {size:,} arcs, and the limit is {MAX_GRAPH_ARCS:,}; {_ADVICE}"
+        )
+    table, states = _lg_arcs(grammar, acceptor)
     sources, targets, tokens, entries = table[:, :4].astype(np.int32).T
     # Arcs go through epsilon removal under their own numbers. A final arc cannot, so one that ends a word
     # becomes a numbered arc into an extra state, and is turned back below.
-    numbers = np.where((tokens == EPSILON) | ((tokens == FINAL) & (entries == NO_WORD)), tokens, np.arange(len(rows)))
-    parts = (
-        np.append(sources, nodes),
-        np.append(np.where(tokens == FINAL, nodes, targets), 0),
+    numbers = np.where((tokens == EPSILON) | ((tokens == FINAL) & (entries == NO_WORD)), tokens, np.arange(len(table)))
+    numbered = from_arc_list(
+        states + 1,
+        np.append(sources, states),
+        np.append(np.where(tokens == FINAL, states, targets), 0),
         np.append(numbers, FINAL),
+        torch.from_numpy(np.append(table[:, 4], 0.0)),
     )
-    plain = remove_epsilons(from_arc_list(nodes + 1, *parts, torch.from_numpy(np.append(table[:, 4], 0.0))))
-    labels, entries = (np.append(tokens, np.int32(FINAL))[plain.labels], np.append(entries, NO_WORD)[plain.labels])
-    destinations = np.where(labels == FINAL, plain.state_splits[1] - 1, plain.destinations).astype(np.int32)
-    arcs, origins = topology(blank, merge_repeated=merge_repeated).expand(
-        replace(plain, labels=labels, destinations=destinations)
-    )
-    return GraphBatch(**vars(arcs), origins=origins, blank=blank), np.append(entries, NO_WORD)[origins].astype(np.int32)
+    try:
+        lg = remove_epsilons(numbered)
+    except ValueError as error:
+        raise ValueError(f"the decoding graph is past the limit on arcs that backing off adds; {_ADVICE}") from error
+    labels = np.append(tokens, np.int32(FINAL))[lg.labels]
+    entries = np.append(entries, NO_WORD)[lg.labels]
+    destinations = np.where(labels == FINAL, lg.state_splits[1] - 1, lg.destinations).astype(np.int32)
+    lg = replace(lg, labels=labels, destinations=destinations)
+    hlg, origins = topology(blank, merge_repeated=merge_repeated).expand(lg)
+    return GraphBatch(**vars(hlg), origins=origins, blank=blank), np.append(entries, NO_WORD)[origins].astype(np.int32)
+
+
+def _lg_arcs(grammar: Grammar, acceptor: WordArcs) -> tuple[np.ndarray, int]:
+    """The arcs of LG, with epsilons, as rows like `Branch`, and its number of states.
+
+    State ``h`` of G becomes ``2h + 1``, where words arrive and the sentence may end, and ``2h + 2``, where words
+    leave. Backing off leads to the second, so it gives more words but no second way to end.
+    """
+    entries_of = defaultdict(list)
+    for entry, word in enumerate(grammar.entry_words.tolist()):
+        entries_of[word].append(entry)
+    histories = len(grammar.lm.arrays.back_off_states)
+    endings = (grammar.lm_weight * grammar.lm.next_scores(np.arange(histories), np.array(END))).tolist()
+    cells = array("d", Branch(0, 2 * grammar.lm.arrays.start + 1, EPSILON, NO_WORD, 0.0))
+    states = 2 * histories + 1
+    word_arcs = zip(*(column.tolist() for column in acceptor), strict=True)
+    for history, arcs in groupby(word_arcs, itemgetter(0)):
+        arriving, leaving = 2 * history + 1, 2 * history + 2
+        rows = [Branch(arriving, leaving, EPSILON, NO_WORD, 0.0), Branch(arriving, 0, FINAL, NO_WORD, endings[history])]
+        ways = []
+        for _, target, word, score in arcs:
+            if word == BACK_OFF:
+                rows.append(Branch(leaving, 2 * target + 2, EPSILON, NO_WORD, score))
+            else:
+                ways += [(entry, score, 2 * target + 1) for entry in entries_of[word]]
+        branches, states = grammar.branches(leaving, ways, states)
+        if grammar.separator is not None:
+            rows.append(Branch(arriving, arriving, grammar.separator, NO_WORD, 0.0))
+            rows += [  # the last word needs no separator
+                Branch(source, 0, FINAL, entry, score + endings[target // 2])
+                for source, target, token, entry, score in branches
+                if entry != NO_WORD and token == grammar.separator
+            ]
+        cells.extend(chain.from_iterable(branches + rows))
+    table = np.frombuffer(cells).reshape(-1, len(Branch._fields))
+    return table[table[:, 4] > -np.inf], states

@@ -1,24 +1,30 @@
-"""Which word sequences a search may find, how they are spelled, and what they weigh."""
+"""The grammar of a search: which word sequences it may find, how they are spelled, and what they weigh."""
 
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.decoding.ngram import END, NGramModel, NGrams, sentence_score
+from gtc_k2.decoding.ngram import END, UNIGRAM_STATE, NGramModel, NGrams, sentence_score
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.ragged import splits_of
 from gtc_k2.graphs.spelling import spellings_of
 from gtc_k2.graphs.writer import GraphWriter
+from gtc_k2.words import is_unspaced, normalize
 
 logger = logging.getLogger(__name__)
 
 NO_WORD = -1
+_LOWEST_LOOK_AHEAD = -100.0  # keeps the look-ahead finite for a word whose unigram has probability 0
+
+_Spelling = int | Sequence[int] | Sequence[Sequence[int]] | Mapping[tuple[int, ...], float]
 
 
 class Branch(NamedTuple):
+    """An arc in a tree of spellings."""
+
     source: int
     target: int
     token: int
@@ -27,16 +33,16 @@ class Branch(NamedTuple):
 
 
 class WordTree(NamedTuple):
-    """The lexicon as a tree of shared beginnings, whose last branches lead back to node 0."""
+    """The lexicon as a prefix tree for kernels. A word's last branch leads back to the root, node 0."""
 
-    splits: np.ndarray
+    splits: np.ndarray  # where each node's branches begin
     root_splits: np.ndarray  # node 0's branches, by token
     tokens: np.ndarray
     targets: np.ndarray
     entries: np.ndarray
     scores: np.ndarray  # all but the language model's score of the word itself
     bounds: np.ndarray  # the most that a branch can gain, with that score
-    best_scores: np.ndarray  # the highest bound of each node
+    look_ahead: np.ndarray  # by node, the highest bound of its branches
     entry_words: np.ndarray  # by entry, the language model's number for its word
     separator: int
     model: NGrams
@@ -44,19 +50,23 @@ class WordTree(NamedTuple):
 
 
 class Grammar:
-    """A hypothesis gains ``log P(spellings) + lm_weight * log P(words) + word_bonus * len(words)``.
+    """A lexicon and a language model for a search.
+
+    A hypothesis gains ``log P(spellings) + lm_weight * log P(words) + word_bonus * len(words)``.
 
     Args:
         lexicon: For each word, what `spell` takes: a token, a token list, several, or them with probabilities.
         lm: From `read_arpa`. Words that it lacks score as its ``<unk>``, or are left out if it has none.
-        separator: The token between words, for a model of characters. It may also lead, trail and repeat.
+            It is an error if most of the lexicon matches it only in another letter case.
+        separator: The token between words, for a model of characters. It may also lead, trail and repeat,
+            and it is optional after a word of a script without spaces.
         lm_weight: 0 or more.
         word_bonus: Positive values counter the language model's preference for few words.
     """
 
     def __init__(
         self,
-        lexicon: Mapping[str, Any],
+        lexicon: Mapping[str, _Spelling],
         lm: NGramModel | None = None,
         *,
         separator: int | None = None,
@@ -66,74 +76,92 @@ class Grammar:
         if not (0 <= lm_weight < math.inf and math.isfinite(word_bonus)):
             raise ValueError(f"lm_weight ({lm_weight}) must be 0 or more, and it and word_bonus ({word_bonus}) finite")
         self.lm = lm if lm is not None and lm_weight > 0 else NGramModel.uniform(list(lexicon))
-        self.separator, self.lm_weight = separator, float(lm_weight)
+        self.separator = separator
+        self.lm_weight = float(lm_weight)
         # An entry is one spelling of one word.
         self.words: list[str] = []
         self.spellings: list[tuple[int, ...]] = []
         self.entry_scores: list[float] = []
+        _check_vocabulary(list(lexicon), self.lm)
         known = {word: number for word in lexicon if (number := self.lm.number(word)) is not None}
-        if not known:
-            raise ValueError("the lexicon has no word that the language model knows; do their letter cases differ?")
-        if len(known) < len(lexicon):
-            logger.warning(
-                "%d words of the lexicon are not in the language model and are left out", len(lexicon) - len(known)
-            )
-        self._entries: dict[str, list[int]] = {word: [] for word in known}
+        self._entries: dict[str, list[int]] = {}
         for word in known:
-            for tokens, score in spellings_of(word, lexicon).items():
-                if not tokens or separator in tokens:
-                    raise ValueError(f"{word!r} has a spelling that is empty or holds the separator")
-                self._entries[word].append(len(self.words))
+            for tokens, score in self._closed_spellings(word, spellings_of(word, lexicon)).items():
+                self._entries.setdefault(normalize(word), []).append(len(self.words))
                 self.words.append(word)
-                self.spellings.append(tokens if separator is None else (*tokens, separator))
+                self.spellings.append(tokens)
                 self.entry_scores.append(score + word_bonus)
         self.entry_words = np.array([known[word] for word in self.words], np.int32)
         self.tree = self._word_tree()
 
+    def _closed_spellings(self, word: str, spellings: Mapping[tuple[int, ...], float]) -> dict[tuple[int, ...], float]:
+        """The spellings with one separator at the end where the word needs it, whichever they came with."""
+        ending = () if self.separator is None or is_unspaced(word[-1:]) else (self.separator,)
+        closed: dict[tuple[int, ...], float] = {}
+        for tokens, score in spellings.items():
+            letters = [position for position, token in enumerate(tokens) if token != self.separator]
+            if not letters:
+                raise ValueError(f"{word!r} has a spelling that is empty or is only the separator")
+            spelling = tokens[letters[0] : letters[-1] + 1] + ending
+            closed[spelling] = max(score, closed.get(spelling, score))
+        return closed
+
     def check_tokens(self, classes: int, blank: int) -> None:
-        tokens = self.tree.tokens
-        if tokens.max() >= classes or (tokens == blank).any():
-            word, own = next(
-                e for e in zip(self.words, self.spellings, strict=True) if max(e[1]) >= classes or blank in e[1]
-            )
+        """Raise `ValueError` if a spelling has the blank, or a token that is not among ``classes``."""
+        if self.tree.tokens.max() >= classes or (self.tree.tokens == blank).any():
+            entries = [*zip(self.words, self.spellings, strict=True), ("the separator", (self.separator or 0,))]
+            word, tokens = next((word, tokens) for word, tokens in entries if max(tokens) >= classes or blank in tokens)
             raise ValueError(
-                f"{word!r} is spelled {list(own)}, but the blank is {blank} and there are {classes} classes"
+                f"{word!r} is spelled {list(tokens)}, but the blank is {blank} and there are {classes} classes"
             )
 
     def score(self, entries: Sequence[int]) -> float:
-        """What a sequence of entries gains."""
+        """The grammar's score of a sequence of entries. An entry is one spelling of one word."""
         sentence = sentence_score(self.lm.arrays, np.append(self.entry_words.take(np.array(entries, int)), END))
         return sum(map(self.entry_scores.__getitem__, entries)) + self.lm_weight * sentence
 
     def spelled(self, words: Sequence[str]) -> tuple[list[int] | LabelGraph, float]:
         """Every spelling of the words, and what all of them gain on top of their own weights."""
         for word in words:
-            if word not in self._entries:
+            if normalize(word) not in self._entries:
                 raise ValueError(f"{word!r} is not in the lexicon")
-        choices = [self._entries[word] for word in words]
-        ways = [[self.spellings[entry] for entry in own] for own in choices]
-        if ways and self.separator is not None:
-            ways[-1] = [tokens[:-1] for tokens in ways[-1]]
-        gain = self.score([own[0] for own in choices])
-        if all(len(own) == 1 for own in ways):
-            return [token for own in ways for token in own[0]], gain
-        writer, state = GraphWriter(), 0
-        for entries, own in zip(choices, ways, strict=True):
+        choices = [self._entries[normalize(word)] for word in words]
+        ways = [self._ways(entries, is_last=position == len(words)) for position, entries in enumerate(choices, 1)]
+        gain = self.score([entries[0] for entries in choices])
+        if all(len(word_ways) == 1 for word_ways in ways):
+            return [token for ((tokens, _),) in ways for token in tokens], gain
+        writer = GraphWriter()
+        state = 0
+        for word_ways in ways:
             source, state = state, writer.state()
-            for entry, tokens in zip(entries, own, strict=True):
-                writer.path(source, state, tokens, self.entry_scores[entry] - self.entry_scores[entries[0]])
+            for tokens, score in word_ways:
+                writer.path(source, state, tokens, score)
         writer.final(state)
         return writer.graph(), gain
 
-    def branches(self, root: int, ways: Iterable[tuple[int, float, int]], first_node: int) -> tuple[list[Branch], int]:
-        """A tree from ``root`` for ``(entry, score, target)``, and the next free node.
+    def _ways(self, entries: Sequence[int], is_last: bool) -> list[tuple[tuple[int, ...], float]]:
+        """A word's tokens within a sentence, each with its score relative to the first."""
+        ways = []
+        for entry in entries:
+            tokens = self.spellings[entry]
+            score = self.entry_scores[entry] - self.entry_scores[entries[0]]
+            is_closed = tokens[-1] == self.separator
+            ways.append((tokens[:-1] if is_last and is_closed else tokens, score))
+            if self.separator is not None and not (is_last or is_closed):
+                ways.append(((*tokens, self.separator), score))
+        return ways
 
-        Each word's score is paid as early as it can be, so that a search can tell unlikely words in time.
+    def branches(self, root: int, ways: Iterable[tuple[int, float, int]], first_node: int) -> tuple[list[Branch], int]:
+        """The branches of a prefix tree from ``root`` for each ``(entry, score, target)``, and the next free node.
+
+        Scores are pushed towards the root, so that a search can tell unlikely words early (LM look-ahead).
         """
         nodes: dict[tuple[int, int], int] = {}
-        best, ends = {root: 0.0}, []
+        best = {root: 0.0}
+        ends = []
         for entry, score, target in ways:
-            node, total = root, score + self.entry_scores[entry]
+            node = root
+            total = score + self.entry_scores[entry]
             for token in self.spellings[entry][:-1]:
                 node = nodes.setdefault((node, token), first_node + len(nodes))
                 best[node] = max(best.get(node, total), total)
@@ -147,20 +175,56 @@ class Grammar:
         return inner + last, first_node + len(nodes)
 
     def _word_tree(self) -> WordTree:
-        """Until a word is complete, its unigram score stands in for its true one."""
-        unigram_state = int(np.argmax(self.lm.arrays.shorter < 0))
-        guesses = self.lm_weight * np.maximum(self.lm.next_scores(np.array(unigram_state), self.entry_words), -100)
+        """The tree of all words. Until a word is complete, its unigram score stands in for its true one."""
+        unigram_scores = self.lm.next_scores(np.array(UNIGRAM_STATE), self.entry_words)
+        guesses = self.lm_weight * np.maximum(unigram_scores, _LOWEST_LOOK_AHEAD)
         branches, nodes = self.branches(0, ((entry, guess, 0) for entry, guess in enumerate(guesses.tolist())), 1)
         if self.separator is not None:
             branches.append(Branch(0, 0, self.separator, NO_WORD, 0.0))
         table = np.array(sorted(branches, key=lambda branch: (branch.source, branch.token)))
         sources, targets, tokens, entries = table[:, :4].T.astype(np.int32, order="C")
-        scores, splits = (
-            table[:, 4] - np.append(guesses, 0.0)[entries],
-            splits_of(np.bincount(sources, minlength=nodes)),
-        )
-        separator = -1 if self.separator is None else int(self.separator)
+        splits = splits_of(np.bincount(sources, minlength=nodes))
+        scores = table[:, 4] - np.append(guesses, 0.0)[entries]
         bounds = scores + np.append(self.lm_weight * self.lm.best_scores()[self.entry_words], 0.0)[entries]
-        root_splits = splits_of(np.bincount(tokens[: splits[1]]))
-        by_branch = tokens, targets, entries, scores, bounds, np.maximum.reduceat(bounds, splits[:-1])
-        return WordTree(splits, root_splits, *by_branch, self.entry_words, separator, self.lm.arrays, self.lm_weight)
+        return WordTree(
+            splits=splits,
+            root_splits=splits_of(np.bincount(tokens[: splits[1]])),
+            tokens=tokens,
+            targets=targets,
+            entries=entries,
+            scores=scores,
+            bounds=bounds,
+            look_ahead=np.maximum.reduceat(bounds, splits[:-1]),
+            entry_words=self.entry_words,
+            separator=-1 if self.separator is None else int(self.separator),
+            model=self.lm.arrays,
+            lm_weight=self.lm_weight,
+        )
+
+
+def _check_vocabulary(words: Sequence[str], lm: NGramModel) -> None:
+    """Refuse words in another letter case than the language model's, and log the share that it lacks."""
+    if not words:
+        raise ValueError("the lexicon has no word")
+    unknown = [word for word in words if word not in lm]
+    if not unknown:
+        return
+    matched = {normalize(word) for word in words if word in lm}
+    unmatched = {word.casefold(): word for word in lm.words if word not in matched}
+    twins = [(word, twin) for word in unknown if (twin := unmatched.get(normalize(word).casefold()))]
+    # Numbers and tags such as <unk> match in any case, so they show nothing.
+    if len(twins) > sum(word.lower() != word.upper() and word[0] not in "<[" for word in matched):
+        raise ValueError(
+            f"the letter case of the words differs from the language model's: {len(twins):,} of {len(words):,} match "
+            f"only in another case, such as {twins[0][0]!r} and {twins[0][1]!r}; convert one of the files"
+        )
+    has_unknown_word = lm.number(unknown[0]) is not None
+    if len(unknown) == len(words) and not has_unknown_word:
+        raise ValueError(f"the language model knows no word of the lexicon, such as {unknown[0]!r}")
+    logger.warning(
+        "%d words of the lexicon are not in the language model (%.1f%%, such as %r), and %s",
+        len(unknown),
+        100 * len(unknown) / len(words),
+        unknown[0],
+        "score as <unk>" if has_unknown_word else "are left out",
+    )

@@ -1,6 +1,6 @@
-"""Pruned k2 lattices over a compiled decoding graph."""
+"""Pruned k2 lattices over the decoding graph HLG."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,14 +12,14 @@ from gtc_k2.decoding.rescoring import rescore
 from gtc_k2.engines.inputs import without_padding
 from gtc_k2.engines.k2_engine import dense_scores, reordered
 from gtc_k2.files import AnyPath
-from gtc_k2.graphs.fsa import Fsa, import_k2, read_fsa
+from gtc_k2.graphs.fsa import Fsa, import_k2, outside_inference_mode, read_fsa
 
 _PATHS_PER_HYPOTHESIS = 10
 _SAMPLING_SCALE = 0.5  # flattens the paths' distribution, so that samples differ in more than their alignment
 
 
 class LatticeDecoder:
-    """Compiles a `Grammar` with the CTC topology, and searches it with ``k2.intersect_dense_pruned``.
+    """A decoder that compiles a `Grammar` into the graph HLG, and searches it with ``k2.intersect_dense_pruned``.
 
     Args:
         grammar: The words and their scores.
@@ -31,6 +31,7 @@ class LatticeDecoder:
         merge_repeated: If false, each frame that is not blank is a token.
     """
 
+    @outside_inference_mode
     def __init__(
         self,
         grammar: Grammar,
@@ -46,25 +47,39 @@ class LatticeDecoder:
         if not (0 < output_beam <= 1e6 and 0 < search_beam <= 1e6 and 2 <= max_active_states < 2**31):
             raise ValueError("the beams must be above 0 and at most 1e6, and max_active_states at least 2")
         grammar.check_tokens(2**31, blank)
-        self.grammar, self.blank, self.merge_repeated = grammar, blank, merge_repeated
+        self.grammar = grammar
+        self.blank = blank
+        self.merge_repeated = merge_repeated
         self._pruning = search_beam, output_beam, min(30, max_active_states - 1), max_active_states
         graph, entries = decoding_graph(grammar, blank, merge_repeated, cache_dir)
         self.graph = graph.to_fsa(entries=torch.from_numpy(entries))
 
-    def lattices(self, log_probs: torch.Tensor, input_lengths: Any = None) -> Fsa:
-        """Frame-level lattices in the caller's order. Scores are the network's plus the grammar's."""
+    @outside_inference_mode
+    def lattices(
+        self, log_probs: torch.Tensor, input_lengths: torch.Tensor | np.ndarray | Sequence[int] | None = None
+    ) -> Fsa:
+        """Frame-level lattices in the caller's order. Scores are the acoustic model's plus the grammar's."""
         scores, lengths = search_inputs(log_probs, input_lengths, self.blank)
         self.grammar.check_tokens(scores.shape[2], self.blank)
         scores = without_padding(scores.float(), lengths)
-        for item in (~(scores < np.inf)).flatten(1).any(1).nonzero().flatten().tolist():
-            raise invalid_score(item)
+        is_invalid = (~(scores < np.inf)).flatten(1).any(1)
+        if is_invalid.any():
+            raise invalid_score(int(is_invalid.nonzero()[0]))
         if len(lengths) == 0 or not lengths.all():
             raise ValueError("k2 has no lattice for an empty batch or an utterance of length 0")
-        self.graph, order = self.graph.to(scores.device), np.argsort(-lengths, kind="stable")
-        found = import_k2().intersect_dense_pruned(self.graph, dense_scores(scores, order, lengths), *self._pruning)
-        return reordered(found, np.argsort(order))
+        self.graph = self.graph.to(scores.device)
+        order = np.argsort(-lengths, kind="stable")
+        lattices = import_k2().intersect_dense_pruned(self.graph, dense_scores(scores, order, lengths), *self._pruning)
+        return reordered(lattices, np.argsort(order))
 
-    def search(self, log_probs: torch.Tensor, input_lengths: Any = None, *, nbest: int = 1) -> list[list[Hypothesis]]:
+    @outside_inference_mode
+    def search(
+        self,
+        log_probs: torch.Tensor,
+        input_lengths: torch.Tensor | np.ndarray | Sequence[int] | None = None,
+        *,
+        nbest: int = 1,
+    ) -> list[list[Hypothesis]]:
         """Each lattice's best path; for ``nbest`` above 1, the best of it and of paths sampled from the lattice.
 
         Hypotheses are distinct and scored exactly. A list is empty if pruning left no path to the end.
@@ -81,11 +96,12 @@ class LatticeDecoder:
             lattices.scores = _SAMPLING_SCALE * lattices.scores
             labels, entries = lattices.aux_labels.cpu().numpy(), lattices.entries.cpu().numpy()
             sampled = k2.random_paths(lattices, use_double_scores=True, num_paths=_PATHS_PER_HYPOTHESIS * nbest)
-            for own, arcs in zip(paths, sampled.tolist(), strict=True):
-                own += [(labels[path], entries[path]) for path in np.array(arcs, int)]
-        lists = [[self._hypothesis(*key) for key in dict.fromkeys(map(self._key, own))] for own in paths]
+            for item_paths, arcs in zip(paths, sampled.tolist(), strict=True):
+                item_paths += [(labels[path], entries[path]) for path in np.array(arcs, int)]
+        lists = [[self._hypothesis(*key) for key in dict.fromkeys(map(self._key, item_paths))] for item_paths in paths]
         rescored = rescore(log_probs, lists, input_lengths, blank=self.blank, merge_repeated=self.merge_repeated)
-        return [hypotheses[:nbest] for hypotheses in rescored]
+        # An epsilon can lead around an n-gram of probability 0, which the exact score then shows.
+        return [[h for h in hypotheses[:nbest] if h.score > -np.inf] for hypotheses in rescored]
 
     @staticmethod
     def _key(path: tuple[np.ndarray, np.ndarray]) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -97,6 +113,7 @@ class LatticeDecoder:
         return Hypothesis(tokens, 0.0, [self.grammar.words[entry] for entry in entries], self.grammar.score(entries))
 
 
+@outside_inference_mode
 def lattice_supervision(lattices: Fsa, *, scale: float = 1.0) -> Fsa:
     """Frame graphs for `gtc_loss` in which a lattice's paths weigh ``softmax(scale * their scores)``.
 
