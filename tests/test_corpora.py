@@ -94,7 +94,7 @@ def test_a_nemo_segment_without_an_offset_starts_its_file(corpus):
     assert contents(read(source)) == [(0, 0.5, "do"), (0.5, 1, "re")]
 
 
-@pytest.mark.parametrize("sides", [("0", "1"), ("1", "2"), ("A", "B"), ("left", "right")])
+@pytest.mark.parametrize("sides", [("0", "1"), ("1", "2"), ("0.0", "1.0"), ("A", "B"), ("left", "right")])
 def test_each_side_of_a_call_is_an_utterance(corpus, sides):
     table = "id,audio,channel,speaker,text\nu,call.wav,{},ann,do\nv,call.wav,{},bob,re".format(*sides)
     command("prepare", write(corpus, {"t.csv": table}), "--output", corpus / "out.jsonl")
@@ -119,6 +119,7 @@ def test_rows_that_differ_are_not_merged(corpus, column):
         ('audio\ttext\na.wav\t"Go."\nb.wav\t"Go," he said', [['"Go."'], ['"Go," he said']]),
         ('audio\ttext\na.wav\t"""Go,"" he said"\nb.wav\t"at\ndawn"', [['"Go," he said'], ["at dawn"]]),
         ('"a.wav"|"go"', [["go"]]),
+        ('"a"|"Go!"|"go"', [["go"]]),
         (
             "audio,duration,text\na.wav,2.04,do\nb.wav,2000,re\naudio,duration,text\nc.wav,2,mi",
             [["do"], ["re"], ["mi"]],
@@ -146,6 +147,8 @@ def test_transcripts_are_kept_as_typed(corpus, table, texts):
         ("audio,Anfang,Schluss,text\na.wav,0.5,1.5,do", "Anfang and Schluss may say where"),
         ("id,audio,part,text\nu,a.wav,1,do\nv,a.wav,2,re", "line 3: the audio is that of line 2, but part differs"),
         ("audio,side,text\ncall.wav,A,do\ncall.wav,B,re", "side differs"),
+        ("audio,track,start,end,text\ncall.wav,1,0,1,do", "track may pick a channel"),
+        ('a|"good\nday"|good day', "line 2: expected id"),
         ("audio,start,text\na.wav,0,do\na.wav,1,re", "start differs"),
         ("audio,onset,offset,text\na.wav,0.5,1,do", "several columns could be the start"),
         ("audio,start,end,text\na.wav,0,1,do\na.wav,500,1500,re", "as in start_ms"),

@@ -3,8 +3,8 @@
 import logging
 import re
 from array import array
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from lhotse import SupervisionSegment
@@ -52,7 +52,7 @@ class Trimmer:
     def __init__(self) -> None:
         self._whole = array("q")  # hashes of ids, so that a large corpus takes little memory
         self._cut_off: dict[int, tuple[str, str]] = {}
-        self._windows: defaultdict[int, Counter[Hashable]] = defaultdict(Counter)
+        self._windows: dict[int, tuple[int, ...]] = {}  # for each supervision that may be shared, where it was whole
 
     def utterances(self, cut: Cut) -> list[Cut]:
         """The whole supervisions of ``cut`` that no other window on the same audio has given."""
@@ -99,11 +99,11 @@ class Trimmer:
 
     def _is_new(self, cut: Cut, supervision: SupervisionSegment, twin: str | None) -> bool:
         """A window that comes again is a deliberate copy, so a supervision counts as often as any one window."""
-        windows = self._windows[_identity(cut, supervision)]
-        given = max(windows.values(), default=0)
-        window = cut.start, cut.duration, supervision.start, twin
-        windows[window] += 1
-        return windows[window] > given
+        identity = _identity(cut, supervision)
+        window = hash((cut.start, cut.duration, supervision.start, twin))
+        earlier = self._windows.get(identity, ())
+        self._windows[identity] = *earlier, window
+        return earlier.count(window) == max(Counter(earlier).values(), default=0)
 
 
 def _identity(cut: Cut, supervision: SupervisionSegment) -> int:

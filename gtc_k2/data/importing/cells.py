@@ -51,6 +51,7 @@ def _typed_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
         fits = count == 1 and line.count(separator) + 1 == width
         cells = [cell.strip() for cell in (line.split(separator) if fits else cell_form.findall(line + separator))]
         quotes_all = any(cell.startswith('"') and _PATH_END.search(cell) for cell in cells)
+        quotes_all |= len(cells) > 1 and all(re.fullmatch(_QUOTED, cell) for cell in cells)
         yield Row(place, [_unquoted(cell, separator, quotes_all) for cell in cells])
         number += count
 

@@ -65,7 +65,8 @@ class Listing:
     def cell(self, row: Row, role: str) -> str:
         """The row's value for a role, which is empty if no column has it."""
         index = self.index(role)
-        return "" if index is None else row.cells[index]
+        cell = "" if index is None else row.cells[index]
+        return cell.removesuffix(".0") if role == "channel" else cell  # as pandas writes a column with gaps
 
     def meanings(self) -> str:
         """The roles of the columns, for the log."""

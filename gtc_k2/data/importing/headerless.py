@@ -22,7 +22,7 @@ def path_listing(lines: Lines, separator: str) -> Listing:
         _check_punctuation(lines, rows, separator)
     rows = _padded(rows)
     width = len(rows[0].cells)
-    is_numbered = separator == "|" and width == 3 and all(row.cells[1].isdecimal() and row.cells[2] for row in rows)
+    is_numbered = separator == "|" and width == 3 and all(row.cells[1].isdecimal() for row in rows)
     is_once_each = len({row.cells[0] for row in rows}) == len(rows)  # or the number could be a time or a channel
     if is_numbered and is_once_each and not _is_label(rows, 2, []):
         return Listing("a VITS list", _numbered(["audio", "speaker", "text"]), rows)
@@ -33,7 +33,10 @@ def path_listing(lines: Lines, separator: str) -> Listing:
 
 def ljspeech_listing(lines: Lines) -> Listing:
     """Rows of ``id|text|normalised text``. The last is what was said, with numbers spelled out."""
-    rows = _padded(list(split_rows(lines, "|", 3)))
+    rows = list(split_rows(lines, "|", 3))
+    if broken := [row.place for row in rows if len(row.cells) == 1 or '"' in row.cells[0]]:
+        raise ValueError(f"{broken[0]}: expected id|text; if this continues the text above, join the two lines")
+    rows = _padded(rows)
     width = len(rows[0].cells)
     if width > 3:
         place = next(row.place for row in rows if row.cells[-1])

@@ -38,6 +38,7 @@ def listing_cuts(listing: Listing, path: Path, converted: Path, max_skipped_shar
     groups = [rows for rows in groups if listing.cell(rows[0], "audio") in recordings]
     located = [(rows[0], recordings[listing.cell(rows[0], "audio")]) for rows in groups]
     check_ignored_columns(listing, located)
+    _check_ignored_sides(listing, located)
     channels = _channels(listing, located)
     names: Counter[str] = Counter()
 
@@ -146,6 +147,17 @@ def _recordings(
         hint,
     )
     return recordings, base
+
+
+def _check_ignored_sides(listing: Listing, rows: list[tuple[Row, Recording]]) -> None:
+    """Refuse a column that is not understood if it may pick a channel, which averaging them would undo."""
+    multichannel = [row for row, recording in rows if recording.num_channels > 1 and not listing.cell(row, "channel")]
+    for index, column in enumerate(listing.columns):
+        is_suspect = multichannel and column.is_unknown and re.search("side|track|chan|mic", column.name, re.I)
+        if is_suspect and all(channel_index(row.cells[index], 0) is not None for row in multichannel):
+            raise ValueError(
+                f"{multichannel[0].place}: {column.name} may pick a channel; call it channel, or remove it"
+            )
 
 
 def _channels(listing: Listing, rows: list[tuple[Row, Recording]]) -> dict[tuple[str, str], int]:

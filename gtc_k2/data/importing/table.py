@@ -68,8 +68,9 @@ def _listing(path: Path) -> Listing:
             raise ValueError(f"{place}: there are more cells than columns; quote a text that holds {separator!r}")
         if [cell.strip('"') for cell in cells] != names:  # joined files repeat their header
             rows.append(Row(place, (cells + [""] * len(columns))[: len(columns)]))
-    if {"ID", "wav"} <= set(names):
-        return Listing("a SpeechBrain table", columns, rows, counts_samples="stop" in names)
+    lower = {name.lower() for name in names}
+    if {"ID", "wav"} <= set(names) or {"id", "wav", "duration"} <= lower:
+        return Listing("a SpeechBrain table", columns, rows, counts_samples="stop" in lower)
     return Listing("a Common Voice table" if "up_votes" in names else "a table", columns, rows)
 
 
