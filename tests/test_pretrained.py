@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from oracles import assert_close
+from tiny_models import reference_log_probs, write_model
 from tones import command, sung
 
 import gtc_k2 as gtc
@@ -15,38 +16,7 @@ from gtc_k2.data.manifests import read_utterances
 
 pytestmark = pytest.mark.pretrained
 
-VOCABULARY = {name: number for number, name in enumerate([*"adefimor|", "<unk>", "<s>", "</s>", "<pad>"])}
 FAST = ["workers=0", "threads=1", "training.batch_seconds=6", "search.beam=4"]
-
-
-def write_model(folder, kind="wav2vec2", **options):
-    """Its blank is the last class, and it has a frame every 40 ms at 8 kHz."""
-    import transformers
-
-    folder.mkdir()
-    (folder / "vocab.json").write_text(json.dumps(VOCABULARY))
-    transformers.Wav2Vec2CTCTokenizer(str(folder / "vocab.json")).save_pretrained(folder)
-    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
-    if kind == "wav2vec2-bert":
-        transformers.SeamlessM4TFeatureExtractor().save_pretrained(folder)
-    else:
-        transformers.Wav2Vec2FeatureExtractor(sampling_rate=8000).save_pretrained(folder)
-        shape |= {"conv_dim": (32, 32), "conv_kernel": (40, 16), "conv_stride": (20, 16), "num_conv_pos_embeddings": 4}
-    settings = transformers.AutoConfig.for_model(kind, vocab_size=13, pad_token_id=12, **shape, **options)
-    transformers.AutoModelForCTC.from_config(settings).save_pretrained(folder)
-    return folder
-
-
-def own_log_probs(folder, cut):
-    from transformers import AutoFeatureExtractor, AutoModelForCTC
-
-    extractor, network = AutoFeatureExtractor.from_pretrained(folder), AutoModelForCTC.from_pretrained(folder).eval()
-    inputs = extractor(
-        cut.resample(extractor.sampling_rate).load_audio()[0],
-        sampling_rate=extractor.sampling_rate,
-        return_tensors="pt",
-    )
-    return network(inputs[network.main_input_name]).logits[0].log_softmax(1).detach()
 
 
 @pytest.mark.parametrize(
@@ -76,7 +46,7 @@ def test_scores_are_the_networks_own_with_the_blank_first(tmp_path, kind, layers
     for _ in ["computed", "cached"]:
         log_probs, lengths = recognizer.log_probs([*map(recognizer.front_end, cuts)])
         for cut, found, length in zip(cuts, log_probs, lengths, strict=True):
-            assert_close(found[:length, [12, *range(1, 12), 0]], own_log_probs(folder, cut), 1e-3)
+            assert_close(found[:length, [12, *range(1, 12), 0]], reference_log_probs(folder, cut), 1e-3)
     assert len(list(tmp_path.glob("cache/*/*"))) == (0 if layers is None or kind == "wavlm" else 2)
 
 
@@ -95,7 +65,7 @@ def test_a_trained_network_decodes_aligns_and_teaches(seed, corpus, tmp_path):
 
     test, pseudo = corpus / "test.jsonl.gz", tmp_path / "pseudo.jsonl"
     cut = read_utterances(test)[0]
-    heard = AutoTokenizer.from_pretrained(seed / "model").decode(own_log_probs(seed / "model", cut).argmax(1))
+    heard = AutoTokenizer.from_pretrained(seed / "model").decode(reference_log_probs(seed / "model", cut).argmax(1))
     command("decode", "--model", seed, "--cuts", test, "--output", tmp_path / "heard", "search.method=greedy")
     assert (tmp_path / "heard").read_text().splitlines()[0].split()[1:] == heard.split()
     scored = json.loads(command("score", "--reference", test, "--hypothesis", tmp_path / "heard", "--json"))

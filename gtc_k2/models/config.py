@@ -8,6 +8,8 @@ from gtc_k2.settings import bounded, one_of
 
 @dataclass
 class ModelConfig:
+    """The settings under ``model``."""
+
     kind: str = one_of("conv", "conformer")
     width: int = bounded(96, 1)
     layers: int | None = bounded(None, 0)
@@ -19,3 +21,5 @@ class ModelConfig:
     arguments: dict[str, Any] = field(default_factory=dict)
     pretrained: str | None = None
     train_layers: int | None = bounded(None, 0)
+    blank: int | str | None = None
+    language: str | None = None

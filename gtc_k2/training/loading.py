@@ -13,20 +13,23 @@ from gtc_k2.models.choice import depths, make_model
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.training.checkpoints import load_tensors, load_weights
 from gtc_k2.training.config import Config
-from gtc_k2.training.pretrained import load_pretrained, load_pretrained_tokenizer
+from gtc_k2.training.pretrained import HUB_PREFIX, load_pretrained, load_pretrained_tokenizer
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.team import choose_device
 
-MODEL_FILE, PRETRAINED_FOLDER, HUB_PREFIX = "model.safetensors", "model", "hf:"
+MODEL_FILE = "model.safetensors"
+PRETRAINED_FOLDER = "model"
 
 
 def model_path(folder: Path, config: Config) -> Path:
+    """Where a finished run in ``folder`` has its model."""
     return folder / (PRETRAINED_FOLDER if config.model.pretrained else MODEL_FILE)
 
 
 def choose_tokenizer(config: Config, corpus: Corpus) -> Tokenizer:
+    """The pretrained model's tokenizer, or else one for the transcripts of ``corpus``."""
     if config.model.pretrained:
-        return load_pretrained_tokenizer(config.model.pretrained.removeprefix(HUB_PREFIX))
+        return load_pretrained_tokenizer(config.model.pretrained.removeprefix(HUB_PREFIX), config.model)
     return make_tokenizer(config.tokens, vocabulary_texts(map(supervision_of, corpus), config.labels))
 
 
@@ -53,7 +56,8 @@ def load_recognizer(source: AnyPath, config: Config | None = None) -> Recognizer
     Args:
         source: As above.
         config: Gives the device, by default the CPU. A model of your own class needs ``model.module`` here again,
-            since a file is never trusted to name the code that is run.
+            since a file is never trusted to name the code that is run. ``model.blank`` and ``model.language`` apply
+            to a Hugging Face model.
     """
     config = config or Config(device="cpu")
     pretrained, file = _located(source)
@@ -72,14 +76,12 @@ def load_recognizer(source: AnyPath, config: Config | None = None) -> Recognizer
     )
 
 
-def load_tokenizer(source: AnyPath) -> Tokenizer:
-    """The tokenizer of whatever `load_recognizer` takes."""
+def load_tokenizer(source: AnyPath, config: Config | None = None) -> Tokenizer:
+    """The tokenizer of whatever `load_recognizer` takes. ``config`` gives ``model.blank`` and ``model.language``."""
     pretrained, file = _located(source)
-    return (
-        load_pretrained_tokenizer(pretrained)
-        if pretrained
-        else tokenizer_from_json(_stored_model(file)[1]["tokenizer"])
-    )
+    if pretrained:
+        return load_pretrained_tokenizer(pretrained, config.model if config else ModelConfig())
+    return tokenizer_from_json(_stored_model(file)[1]["tokenizer"])
 
 
 def _located(source: AnyPath) -> tuple[str | None, Path]:

@@ -3,86 +3,49 @@
 import hashlib
 import json
 import logging
-from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from lhotse.cut import Cut
 
-from gtc_k2.data.audio import samples_of
-from gtc_k2.data.augment import AugmentConfig
-from gtc_k2.data.pretrained_tokenizer import PretrainedTokenizer, import_transformers
+from gtc_k2.data.pretrained_tokenizer import PretrainedTokenizer, adapt_tokenizer, import_transformers
 from gtc_k2.files import atomic
-from gtc_k2.models.pretrained import TopLayers, WholeNetwork, freeze, is_separable, lower_layers
-from gtc_k2.training.checkpoints import load_tensors, save_tensors
+from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.pretrained import (
+    InputLayout,
+    TopLayers,
+    WholeNetwork,
+    freeze,
+    is_separable,
+    measure_layout,
+    network_logits,
+)
 from gtc_k2.training.config import Config
-from gtc_k2.training.pretrained_files import file_digest, model_file, not_a_model, weight_files
-from gtc_k2.training.recognizer import Recognizer, weights_digest
+from gtc_k2.training.pretrained_blank import choose_blank, emitted_class, remember_blank
+from gtc_k2.training.pretrained_files import (
+    adapter_file,
+    file_digest,
+    has_weights,
+    model_file,
+    not_a_model,
+    weight_files,
+)
+from gtc_k2.training.pretrained_front_ends import Extracted, LowerLayers
+from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.training.team import choose_device
 
 logger = logging.getLogger(__name__)
 
 HUB_PREFIX = "hf:"
 _SETTINGS_FILES = ("config.json", "preprocessor_config.json", "processor_config.json")
-
-
-class Extracted:
-    """A `FrontEnd` that gives what the model's own feature extractor gives."""
-
-    runs_in_workers = True
-
-    def __init__(self, extractor: Any) -> None:
-        self._extractor, self.sample_rate = extractor, extractor.sampling_rate
-        self.identity: Hashable = extractor.to_json_string()
-        self.probes = [self._extracted(np.sin(np.arange(seconds * self.sample_rate))) for seconds in (1, 3)]
-        self.size, self.frame_seconds = self.probes[0].shape[1], 2 / (len(self.probes[1]) - len(self.probes[0]))
-
-    def __call__(self, utterance: Cut) -> torch.Tensor:
-        return self._extracted(samples_of(utterance, self.sample_rate))
-
-    def augmentation(self, config: AugmentConfig) -> AugmentConfig:
-        """There is no axis of frequencies to distort, and a frame need not last 10 ms."""
-        frames = max(1, round(config.time_mask_frames * 0.01 / self.frame_seconds))
-        return replace(config, warp=0.0, frequency_masks=0, time_mask_frames=frames)
-
-    def _extracted(self, samples: np.ndarray) -> torch.Tensor:
-        found = self._extractor(samples.astype(np.float32), sampling_rate=self.sample_rate, return_tensors="pt")
-        values = found[self._extractor.model_input_names[0]][0]
-        return values.reshape(len(values), -1).float()
-
-
-class LowerLayers(Extracted):
-    """A `FrontEnd` that also runs the frozen layers, once for each utterance if there is a ``cache`` folder."""
-
-    runs_in_workers = False  # it would get one thread there, and cannot take a GPU along
-
-    def __init__(self, extractor: Any, network: Any, count: int, subsampling: int, cache: str | None) -> None:
-        super().__init__(extractor)
-        self._network, self._count, self._cache = network, count, cache
-        frozen = [own for name, own in network.named_parameters() if not own.requires_grad and "masked" not in name]
-        self.identity = f"{self.identity} {weights_digest(frozen)}"
-        self.size, self.frame_seconds = network.config.hidden_size, self.frame_seconds * subsampling
-
-    def __call__(self, utterance: Cut) -> torch.Tensor:
-        waveform = super().__call__(utterance)
-        if self._cache is None:
-            return self._hidden(waveform).float()
-        key = hashlib.sha256(str(self.identity).encode() + waveform.numpy().tobytes()).hexdigest()[:32]
-        path = Path(self._cache, key[:2], f"{key}.safetensors")
-        if not path.exists():
-            save_tensors(path, {"hidden": self._hidden(waveform)}, {})
-        return load_tensors(path)[0]["hidden"].float()
-
-    def _hidden(self, waveform: torch.Tensor) -> torch.Tensor:
-        hidden = lower_layers(self._network, self._count, waveform).cpu()
-        return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden
+_SHOWN_LANGUAGES = 10
 
 
 @dataclass(eq=False)
 class PretrainedRecognizer(Recognizer):
+    """A recognizer that keeps the Hugging Face objects that it was made from."""
+
     network: Any
     processors: tuple[Any, Any]  # the feature extractor and the tokenizer
 
@@ -93,65 +56,147 @@ class PretrainedRecognizer(Recognizer):
                 part.save_pretrained(temporary)
 
 
+class _Parts(NamedTuple):
+    """A model as it is loaded, on the CPU."""
+
+    network: Any
+    extractor: Any
+    hf_tokenizer: Any
+    front_end: Extracted
+    tokenizer: PretrainedTokenizer
+    missing_weights: list[str]
+    emitted: int | None  # the model's id of the class that it gives for noise
+
+
 def load_pretrained(name: str, config: Config) -> PretrainedRecognizer:
+    """The model of a hub name or a folder, on its device, with the layers frozen that ``config`` does not train."""
+    parts = _load_parts(name, config.model)
+    network = parts.network.to(choose_device(config.device))
     count = config.model.train_layers
-    extractor, own_tokenizer = _loaded("AutoFeatureExtractor", name), _loaded("AutoTokenizer", name)
-    network = _network(name).float().to(choose_device(config.device)).eval()
-    tokenizer = _tokenizer(own_tokenizer, network.config)
-    freeze(network, count)
-    front_end = Extracted(extractor)
-    whole = WholeNetwork(network, tokenizer.columns, 1)
-    with torch.no_grad():
-        short, long = (whole(own[None].to(network.device), torch.tensor([len(own)]))[1] for own in front_end.probes)
-    whole.subsampling = round((len(front_end.probes[1]) - len(front_end.probes[0])) / int(long - short))
-    model: torch.nn.Module = whole
+    trained = freeze(network, count)
+    front_end = parts.front_end
+    layout = measure_layout(network, front_end.input_shape, *front_end.probes)
+    _describe(name, parts, front_end.frame_seconds * layout.subsampling)
+    model: torch.nn.Module = WholeNetwork(network, parts.tokenizer.columns, layout, trained)
     if count is not None and is_separable(network):
-        front_end = LowerLayers(extractor, network, count, whole.subsampling, config.features.cache_dir)
-        model = TopLayers(network, tokenizer.columns, count)
-    return PretrainedRecognizer(
-        config.model, front_end, model.eval(), tokenizer, True, network, (extractor, own_tokenizer)
+        front_end = LowerLayers(parts.extractor, network, layout, count, config.features.cache_dir)
+        model = TopLayers(network, parts.tokenizer.columns, count)
+    processors = (parts.extractor, parts.hf_tokenizer)
+    return PretrainedRecognizer(config.model, front_end, model.eval(), parts.tokenizer, True, network, processors)
+
+
+def load_pretrained_tokenizer(name: str, config: ModelConfig) -> PretrainedTokenizer:
+    """The tokenizer that `load_pretrained` gives. Its blank depends on the network, if there is one."""
+    if has_weights(name):
+        return _load_parts(name, config).tokenizer
+    hf_config = _loaded("AutoConfig", name)
+    hf_tokenizer = _load_tokenizer(name, config.language)
+    return adapt_tokenizer(
+        hf_tokenizer, hf_config.vocab_size, choose_blank(name, config.blank, hf_tokenizer, hf_config, None)
     )
-
-
-def load_pretrained_tokenizer(name: str) -> PretrainedTokenizer:
-    return _tokenizer(_loaded("AutoTokenizer", name), _loaded("AutoConfig", name))
 
 
 def pretrained_digest(name: str, language: str | None = None) -> str:
     """Changes with the weights and settings of a hub model or a folder, and not with where they are kept."""
     name = name.removeprefix(HUB_PREFIX)
     digests = [file_digest(path) for path in weight_files(name, language)]
-    settings = [json.loads(path.read_bytes()) for file_name in _SETTINGS_FILES if (path := model_file(name, file_name))]
+    settings = [_json_file(name, file_name) for file_name in _SETTINGS_FILES]
     for part in settings:
         part.pop("_name_or_path", None)
         part.pop("transformers_version", None)
     return hashlib.sha256(json.dumps([digests, settings], sort_keys=True).encode()).hexdigest()[:16]
 
 
-def _tokenizer(own: Any, settings: Any) -> PretrainedTokenizer:
-    """These models train with the padding id as their blank."""
-    blank = own.pad_token_id if settings.pad_token_id is None else settings.pad_token_id
-    return PretrainedTokenizer(own, settings.vocab_size, blank)
+def _load_parts(name: str, config: ModelConfig) -> _Parts:
+    extractor = _loaded("AutoFeatureExtractor", name)
+    hf_tokenizer = _load_tokenizer(name, config.language)
+    network, missing_weights = _load_network(name)
+    if config.language is not None:
+        _load_adapter(name, network, hf_tokenizer, config.language)
+    front_end = Extracted(extractor)
+    emitted = None
+    if not any("_head." in key for key in missing_weights):  # a new output layer says nothing of the blank
+        with torch.no_grad():
+            emitted = emitted_class(network_logits(network, InputLayout(front_end.input_shape), front_end.probes[0]))
+    blank = choose_blank(name, config.blank, hf_tokenizer, network.config, emitted)
+    remember_blank(blank, network.config)
+    tokenizer = adapt_tokenizer(hf_tokenizer, network.config.vocab_size, blank)
+    return _Parts(network, extractor, hf_tokenizer, front_end, tokenizer, missing_weights, emitted)
 
 
-def _network(name: str) -> Any:
-    """Loaded without transformers' report, which is a table about the unused mask vector for most models."""
+def _describe(name: str, parts: _Parts, frame_seconds: float) -> None:
+    """Log what was chosen, and what speaks against it."""
+    tokenizer = parts.tokenizer
+
+    def shown(token: int) -> str:
+        number = tokenizer.columns[token]
+        return f"{tokenizer.names[number]!r} (id {number})" if number in tokenizer.names else f"id {number}"
+
+    delimiter = "none" if tokenizer.separator is None else shown(tokenizer.separator)
+    message = "%s: blank %s, word delimiter %s, %d Hz, frames of %g ms"
+    logger.info(message, name, shown(0), delimiter, parts.front_end.sample_rate, 1000 * frame_seconds)
+    if missing := parts.missing_weights:
+        logger.warning("%s lacks %d weights, such as %s, which start untrained", name, len(missing), missing[0])
+    if parts.emitted is not None and (token := tokenizer.columns[parts.emitted]) not in (0, tokenizer.separator):
+        message = "%s emits %s for noise, and not %s; if that is its blank, set model.blank=%d"
+        logger.warning(message, name, shown(token), shown(0), parts.emitted)
+
+
+def _load_tokenizer(name: str, language: str | None) -> Any:
+    """The tokenizer, which for MMS has a table for each language."""
+    languages = [key for key, table in _json_file(name, "vocab.json").items() if isinstance(table, dict)]
+    if language is None and (not languages or _default_language(name)):
+        return _loaded("AutoTokenizer", name)
+    if not languages:
+        raise ValueError(f"model.language is {language}, but {name} has one vocabulary for all that it recognises")
+    if language not in languages:
+        alike = sorted(languages, key=lambda code: (code[:2] != (language or "")[:2], code))[:_SHOWN_LANGUAGES]
+        raise ValueError(f"model.language must be one of {name}'s, such as {', '.join(alike)}, not {language}")
+    hf_tokenizer = _loaded("AutoTokenizer", name, target_lang=language)
+    hf_tokenizer.set_target_lang(language)  # drops the added tokens of the default language
+    return hf_tokenizer
+
+
+def _load_adapter(name: str, network: Any, hf_tokenizer: Any, language: str) -> None:
+    """Give an MMS network the adapter and output layer of ``language``. A model that we saved holds them already."""
+    if adapter_file(name, language):
+        network.load_adapter(language)
+        network.target_lang = None  # or tying the weights would load the adapter again
+        network.config.pad_token_id = hf_tokenizer.encoder.get(hf_tokenizer.pad_token, network.config.pad_token_id)
+        network.eval()
+    elif language != _default_language(name):
+        raise ValueError(f"model.language is {language}, but {name} has no adapter.{language}.safetensors")
+
+
+def _default_language(name: str) -> str | None:
+    return _json_file(name, "tokenizer_config.json").get("target_lang")
+
+
+def _json_file(name: str, file_name: str) -> dict[str, Any]:
+    """The content of one of the model's files, or nothing if it has no such file."""
+    path = model_file(name, file_name)
+    try:
+        return json.loads(path.read_bytes()) if path else {}
+    except ValueError as error:
+        raise not_a_model(name, f"{file_name}: {error}") from None
+
+
+def _load_network(name: str) -> tuple[Any, list[str]]:
+    """The network and its missing weights. transformers' report is a table about an unused mask vector, mostly."""
     reports = import_transformers().logging
     verbosity = reports.get_verbosity()
     reports.disable_progress_bar()
     reports.set_verbosity_error()
     try:
-        network, found = _loaded("AutoModelForCTC", name, output_loading_info=True)
+        network, report = _loaded("AutoModelForCTC", name, output_loading_info=True)
     finally:
         reports.set_verbosity(verbosity)
-    if missing := sorted(key for key in found["missing_keys"] if "masked_spec_embed" not in key):
-        logger.warning("%s lacks %d weights, such as %s, which start untrained", name, len(missing), missing[0])
-    return network
+    return network.float().eval(), sorted(key for key in report["missing_keys"] if "masked_spec_embed" not in key)
 
 
 def _loaded(kind: str, name: str, **options: Any) -> Any:
     transformers = import_transformers()
     try:
         return getattr(transformers, kind).from_pretrained(name, trust_remote_code=False, **options)
-    except (OSError, ValueError, TypeError) as error:
+    except (ImportError, OSError, ValueError, TypeError) as error:
         raise not_a_model(name, error) from None

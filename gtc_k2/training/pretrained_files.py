@@ -39,6 +39,11 @@ def not_a_model(name: str, reason: object) -> ValueError:
     return ValueError(f"{name} cannot be loaded as a Hugging Face CTC model: {first_line}")
 
 
+def has_weights(name: str) -> bool:
+    """Whether there is a network, and not only its tokenizer and configuration."""
+    return any(model_file(name, file_name) for file_name in _WEIGHTS)
+
+
 def weight_files(name: str, language: str | None) -> list[Path]:
     """The files that ``from_pretrained`` takes the weights from, with the adapter of ``language`` last."""
     first = next(filter(None, (model_file(name, file_name) for file_name in _WEIGHTS)), None)

@@ -1,0 +1,113 @@
+"""What a Hugging Face CTC model is fed: its feature extractor's output, or that of its frozen layers."""
+
+import hashlib
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lhotse.cut import Cut
+
+from gtc_k2.data.audio import samples_of
+from gtc_k2.data.augment import AugmentConfig
+from gtc_k2.data.silence import digital_silence
+from gtc_k2.models.gaps import outside_gaps, with_gaps
+from gtc_k2.models.pretrained import InputLayout, lower_layers
+from gtc_k2.training.checkpoints import load_tensors, save_tensors
+from gtc_k2.training.recognizer import weights_digest
+
+_PROBE_SECONDS = (0.96, 2.88)  # a whole number of frames apart, for frames of 10 to 640 ms
+_MIN_SECONDS = 0.04  # two windows, which the variance of a filterbank needs
+_MIN_GAP_SECONDS = 0.2  # shorter silence within an utterance may be a stop's closure, or the pause between words
+
+
+class Extracted:
+    """A `FrontEnd` that gives what the model's own feature extractor gives.
+
+    Digital silence would distort the statistics that extractors and networks take over the utterance. So it is cut
+    out first, and its frames are marked as gaps.
+    """
+
+    runs_in_workers = True
+
+    def __init__(self, extractor: Any) -> None:
+        self._extractor = extractor
+        self.sample_rate = extractor.sampling_rate
+        self.identity: Hashable = extractor.to_json_string()
+        counts = [round(seconds * self.sample_rate) for seconds in _PROBE_SECONDS]
+        short, long = (self._inputs(np.random.default_rng(0).normal(0, 0.001, count)) for count in counts)
+        self.input_shape = tuple(a if a == b else -1 for a, b in zip(short.shape, long.shape, strict=True))
+        self.size = self._columns = abs(int(np.prod(self.input_shape)))
+        self.probes = [inputs.reshape(-1, self.size) for inputs in (short, long)]  # of faint noise
+        hop = (counts[1] - counts[0]) / (len(self.probes[1]) - len(self.probes[0]))
+        self._hop = round(hop)
+        self.frame_seconds = hop / self.sample_rate
+
+    def __call__(self, utterance: Cut) -> torch.Tensor:
+        samples = samples_of(utterance, self.sample_rate)
+        samples, kept = _without_silence(samples, self.sample_rate)
+        min_samples = round(_MIN_SECONDS * self.sample_rate) if self._hop > 1 else 1
+        if len(samples) < min_samples:
+            samples = np.resize(samples, min_samples)
+        return with_gaps(self._inputs(samples).reshape(-1, self._columns), torch.from_numpy(kept), self._hop)
+
+    def augmentation(self, config: AugmentConfig) -> AugmentConfig:
+        """There is no axis of frequencies to distort, and a frame need not last 10 ms."""
+        frames = max(1, round(config.time_mask_frames * 0.01 / self.frame_seconds))
+        return replace(config, warp=0.0, frequency_masks=0, time_mask_frames=frames)
+
+    def _inputs(self, samples: np.ndarray) -> torch.Tensor:
+        batch = self._extractor(samples.astype(np.float32), sampling_rate=self.sample_rate, return_tensors="pt")
+        return batch[self._extractor.model_input_names[0]][0].float()
+
+
+def _without_silence(samples: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """The samples outside digital silence that is long or at either end, and which samples those are."""
+    kept = np.ones(len(samples), bool)
+    silent = digital_silence(samples, sample_rate)
+    if not silent.any():
+        return samples, kept
+    quiet = silent | (samples == 0)  # the zeros on either side of the silent blocks
+    for start, end in np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2).tolist():
+        is_gap = start == 0 or end == len(samples) or end - start >= _MIN_GAP_SECONDS * sample_rate
+        if is_gap and silent[start:end].any():
+            kept[start:end] = False
+    return samples[kept], kept
+
+
+class LowerLayers(Extracted):
+    """A `FrontEnd` that also runs the frozen layers, once for each utterance if there is a ``cache`` folder."""
+
+    runs_in_workers = False  # it would get one thread there, and cannot take a GPU along
+
+    def __init__(self, extractor: Any, network: Any, layout: InputLayout, count: int, cache: str | None) -> None:
+        super().__init__(extractor)
+        self._network = network
+        self._layout = layout
+        self._count = count
+        self._cache = cache
+        named = network.named_parameters()
+        frozen = [weight for name, weight in named if not weight.requires_grad and "masked" not in name]
+        self.identity = f"{self.identity} {weights_digest(frozen)}"
+        self.size = network.config.hidden_size
+        self.frame_seconds *= layout.subsampling
+
+    def __call__(self, utterance: Cut) -> torch.Tensor:
+        waveform = super().__call__(utterance)
+        kept = outside_gaps(waveform)
+        return with_gaps(self._cached(waveform[kept]).float(), kept, self._layout.subsampling)
+
+    def _cached(self, waveform: torch.Tensor) -> torch.Tensor:
+        if self._cache is None:
+            return self._hidden(waveform)
+        key = hashlib.sha256(str(self.identity).encode() + waveform.numpy().tobytes()).hexdigest()[:32]
+        path = Path(self._cache, key[:2], f"{key}.safetensors")
+        if not path.exists():
+            save_tensors(path, {"hidden": self._hidden(waveform)}, {})
+        return load_tensors(path)[0]["hidden"]
+
+    def _hidden(self, waveform: torch.Tensor) -> torch.Tensor:
+        hidden = lower_layers(self._network, self._layout, self._count, waveform).cpu()
+        return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden
