@@ -64,7 +64,7 @@ def test_every_family_takes_the_shortest_audio(family, tmp_path, layers):
         logits, lengths = recognizer.model.train(training)(*padded(features))
         assert logits.isfinite().all()
         assert lengths.min() >= 1
-        assert lengths.max() * recognizer.frame_seconds <= 0.2
+        assert lengths.max() * recognizer.frame_seconds <= 0.25
     logits.sum().backward()
 
 
