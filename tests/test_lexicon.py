@@ -119,6 +119,8 @@ def test_a_faulty_line_of_a_lexicon_is_named(saved, text, message):
         "     12 do\n      7 re\n      7 mi\n      1 fa\n",
         "word,count\ndo,12\nre,7\nmi,7\nfa,1\n",
         "word\tcount\ndo\t12\nre\t7\nmi\t7\nfa\t1\n",
+        'word,count\ndo re,"1,200"\nmi,7\nfa,1\n',
+        "do re 12\nmi\nfa 1\n",
         "1,do,12\n2,re,7\n3,mi,7\n4,fa,1\n",
         "<eps> 0\ndo 1\nre 2\nmi 3\nfa 4\n#0 5\n<s> 6\n</s> 7\n",
         "do D OW1\nre R EY1\nmi M IY1\nfa F AA1\n",

@@ -162,7 +162,7 @@ class _ArpaReader:
                 text = self._text.read(_BLOCK_CHARACTERS) + self._text.readline()
                 if not text:
                     return ""
-                self._lines_before += np.count_nonzero(np.frombuffer(self._block, np.uint8) == ord("\n"))
+                self._lines_before += int(np.count_nonzero(np.frombuffer(self._block, np.uint8) == ord("\n")))
                 self._block = (text if text.endswith("\n") else text + "\n").encode(errors="surrogateescape")
                 self._position = 0
             line = self._block[self._position : self._block.index(b"\n", self._position)].strip(b" \t")

@@ -147,9 +147,9 @@ def _sorted_arcs(
     for state in range(count):
         splits[state + 2] += splits[state + 1]
     order = np.zeros(len(ngrams), np.int32)
-    for node in by_word:
-        state = states[parents[node]]
-        order[splits[state + 1]] = node
+    for ngram in by_word:
+        state = states[parents[ngram]]
+        order[splits[state + 1]] = ngram
         splits[state + 1] += 1
     return states, splits[:-1], order
 

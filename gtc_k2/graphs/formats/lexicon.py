@@ -163,13 +163,12 @@ def read_words(path: AnyPath) -> list[str]:
 
 
 def _without_numbers(rows: list[list[str]]) -> list[list[str]]:
-    """Drop the counts or ids that end every row or begin every row, and a heading above them."""
+    """Drop the counts or ids that end most rows or begin most rows, and a heading above them."""
     for column in (-1, 0):
         is_numbered = [len(row) > 1 and _NUMBER.fullmatch(row[column]) is not None for row in rows]
-        has_heading = len(rows) > 2 and not is_numbered[0] and len(rows[0]) == len(rows[1])
-        if all(is_numbered[has_heading:]) and (len(rows) > 1 or len(_flat(rows)) == 2):
-            rest = [row[1:] if column == 0 else row[:-1] for row in rows[has_heading:]]
-            return [[field for field in row if not _NUMBER.fullmatch(field)] or row[:1] for row in rest]
+        if _is_most(is_numbered) and (len(rows) > 1 or len(rows[0]) == 2):
+            has_heading = not is_numbered[0] and all(is_numbered[1:]) and len(rows[0]) == len(rows[-1])
+            return [[field for field in row if not _NUMBER.fullmatch(field)] or row[:1] for row in rows[has_heading:]]
     return rows
 
 
@@ -193,7 +192,7 @@ def _is_pronunciation(word: str, columns: Sequence[str]) -> bool:
     units = [column for column in columns if not _NUMBER.fullmatch(column)]
     letters = "".join(filter(str.isalpha, "".join(units)))
     if not units or letters.casefold() == "".join(filter(str.isalpha, word)).casefold():
-        return bool(columns)
+        return bool(units)
     if is_unspaced(word) or is_unspaced(letters):
         return is_unspaced(word) != is_unspaced(letters)
     return (word.islower() and letters.isupper()) or (len(word) > 1 and len(letters) < 2 * len(units))
