@@ -18,7 +18,7 @@ from tabulate import tabulate
 import gtc_k2 as gtc
 from gtc_k2.data.dataset import GtcDataset
 from gtc_k2.data.requests import TrainingBatches
-from gtc_k2.engines.fused.engine import _Losses
+from gtc_k2.engines.cpu.engine import _Losses
 from gtc_k2.training import learner
 from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE
 

@@ -1,5 +1,6 @@
 """Graph-based Temporal Classification: CTC whose target is a weighted graph."""
 
+import os
 import re
 from importlib import import_module
 from pathlib import Path
@@ -7,9 +8,10 @@ from typing import Any
 
 # Names load on first use, so that the command line starts without torch, and the loss needs only torch, Numba and
 # NumPy. __init__.pyi lists them.
-_STUB = Path(__file__).with_suffix(".pyi").read_text()
+_STUB = Path(__file__).with_suffix(".pyi").read_text("utf-8")
 _MODULES = {name: module for module, name in re.findall(r"from (\S+) import (\w+)", _STUB)}
 __all__ = sorted(_MODULES)
+_IMPORTING_PROCESS = os.getpid()  # any other process that sees this is a forked child
 
 
 def __getattr__(name: str) -> Any:

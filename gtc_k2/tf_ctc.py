@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,18 +10,20 @@ import torch
 from gtc_k2.decoding.beam import beam_search
 from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
-from gtc_k2.engines.inputs import frame_counts
+from gtc_k2.engines.inputs import Lengths, frame_counts
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.transcripts import token_ids
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import gtc_loss
+from gtc_k2.native.openmp import fork_safe
 
 
 @eager
+@fork_safe
 def ctc_loss(
     labels: Sequence[Sequence[int]],
     inputs: torch.Tensor | None = None,
-    sequence_length: Any = None,
+    sequence_length: Lengths | None = None,
     preprocess_collapse_repeated: bool = False,
     ctc_merge_repeated: bool = True,
     ignore_longer_outputs_than_inputs: bool = False,
@@ -32,7 +33,7 @@ def ctc_loss(
     output_delay: int = 0,
     engine: str = "auto",
 ) -> torch.Tensor:
-    """``[batch]`` losses; docs/migrating.md lists the deliberate differences from TensorFlow.
+    """TensorFlow's CTC loss, as ``[batch]`` losses; docs/migrating.md lists the deliberate differences.
 
     Args:
         labels: A list of ids per utterance. Trailing ids at or past the blank are end marks.
@@ -47,14 +48,16 @@ def ctc_loss(
         output_delay: Leading frames to skip.
         engine: As in `gtc_loss`.
     """
-    if (inputs is None) == (logits is None):
+    given_scores = logits if inputs is None else inputs
+    if given_scores is None or (inputs is not None and logits is not None):
         raise ValueError("give the scores as either inputs or logits")
-    scores, lengths = _batch_first(logits if inputs is None else inputs, sequence_length, time_major)
+    scores, lengths = _batch_first(given_scores, sequence_length, time_major)
     if operator.index(output_delay) < 0:
         raise ValueError(f"output_delay must be 0 or more, not {output_delay}")
     if len(labels) != len(lengths):
         raise ValueError(f"there are {len(labels)} label lists for {len(lengths)} utterances")
-    blank, lengths = scores.shape[2] - 1, np.maximum(lengths - output_delay, 0)
+    blank = scores.shape[2] - 1
+    lengths = np.maximum(lengths - output_delay, 0)
     given = [token_ids(tokens, f"item {item}") for item, tokens in enumerate(labels)]
     transcripts = [_without_end_marks(tokens, blank, item) for item, tokens in enumerate(given)]
     if preprocess_collapse_repeated:
@@ -73,40 +76,54 @@ def ctc_loss(
     return gtc_loss(scores, graphs, lengths * ~too_long, reduction="none", engine=engine, from_logits=True)
 
 
+@fork_safe
 def ctc_greedy_decoder(
-    inputs: torch.Tensor, sequence_length: Any, merge_repeated: bool = True, blank_index: int | None = None
+    inputs: torch.Tensor, sequence_length: Lengths | None, merge_repeated: bool = True, blank_index: int | None = None
 ) -> tuple[list[list[list[int]]], torch.Tensor]:
-    """``decoded[0][item]`` is a token list, and the tensor ``[batch, 1]`` is minus the sum of the best logits."""
+    """TensorFlow's greedy decoder.
+
+    ``decoded[0][item]`` is a token list, and the tensor ``[batch, 1]`` is minus the sum of the best logits.
+    """
     scores, lengths = _batch_first(inputs, sequence_length, True)
     blank = -1 if blank_index is None else blank_index
-    found = greedy_search(scores, lengths, blank=blank + scores.shape[2] * (blank < 0), merge_repeated=merge_repeated)
-    return [[best.tokens for (best,) in found]], torch.tensor([-best.score for (best,) in found]).reshape(-1, 1)
+    lists = greedy_search(scores, lengths, blank=blank + scores.shape[2] * (blank < 0), merge_repeated=merge_repeated)
+    return [[best.tokens for (best,) in lists]], torch.tensor([-best.score for (best,) in lists]).reshape(-1, 1)
 
 
+@fork_safe
 def ctc_beam_search_decoder(
-    inputs: torch.Tensor, sequence_length: Any, beam_width: int = 100, top_paths: int = 1, merge_repeated: bool = False
+    inputs: torch.Tensor,
+    sequence_length: Lengths | None,
+    beam_width: int = 100,
+    top_paths: int = 1,
+    merge_repeated: bool = False,
 ) -> tuple[list[list[list[int]]], torch.Tensor]:
-    """``decoded[rank][item]`` is a token list, and the tensor ``[batch, top_paths]`` holds log probabilities.
+    """TensorFlow's beam search decoder.
+
+    ``decoded[rank][item]`` is a token list, and the tensor ``[batch, top_paths]`` holds log probabilities.
 
     ``merge_repeated`` drops equal neighbours from the results, as TensorFlow 1 did by default. Where fewer
     than ``top_paths`` sequences are possible, the rest are empty and score -inf.
     """
     scores, lengths = _batch_first(inputs, sequence_length, True)
     log_probs = scores.detach().to(torch.promote_types(scores.dtype, torch.float32)).log_softmax(2)
-    found = beam_search(log_probs, lengths, beam=beam_width, nbest=top_paths, blank=scores.shape[2] - 1)
-    lists = [own + [Hypothesis([], -np.inf)] * (top_paths - len(own)) for own in found]
+    lists = beam_search(log_probs, lengths, beam=beam_width, nbest=top_paths, blank=scores.shape[2] - 1)
+    lists = [nbest + [Hypothesis([], -np.inf)] * (top_paths - len(nbest)) for nbest in lists]
     decoded = [
-        [_collapsed(own[rank].tokens) if merge_repeated else own[rank].tokens for own in lists]
+        [_collapsed(nbest[rank].tokens) if merge_repeated else nbest[rank].tokens for nbest in lists]
         for rank in range(top_paths)
     ]
-    return decoded, torch.tensor([[hypothesis.score for hypothesis in own] for own in lists]).reshape(-1, top_paths)
+    totals = [[hypothesis.score for hypothesis in nbest] for nbest in lists]
+    return decoded, torch.tensor(totals).reshape(-1, top_paths)
 
 
 def _collapsed(tokens: list[int]) -> list[int]:
     return [token for token, _ in groupby(tokens)]
 
 
-def _batch_first(inputs: Any, sequence_length: Any, time_major: bool) -> tuple[torch.Tensor, np.ndarray]:
+def _batch_first(
+    inputs: torch.Tensor, sequence_length: Lengths | None, time_major: bool
+) -> tuple[torch.Tensor, np.ndarray]:
     scores = inputs.transpose(0, 1) if time_major and getattr(inputs, "ndim", 0) == 3 else inputs
     return scores, frame_counts(scores, sequence_length)
 

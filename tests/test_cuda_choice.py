@@ -33,7 +33,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: card is not None)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: card)
         for module in (support, k2_engine):
-            monkeypatch.setattr(module, "obstacle", module.obstacle.__wrapped__)  # no cache, so nothing is left behind
+            monkeypatch.setattr(module, "why_unavailable", module.why_unavailable.__wrapped__)  # without its cache
 
     return machine
 

@@ -1,12 +1,14 @@
 import inspect
 import json
 import math
+import pickle
 from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 from oracles import assert_close, with_gradient
+from torch.autograd.functional import jacobian
 
 import gtc_k2 as gtc
 from gtc_k2 import tf_ctc
@@ -65,8 +67,60 @@ def test_signatures_and_the_module_like_torch():
     ],
 )
 def test_bad_targets_are_named(targets, counts, message):
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=message) as caught:
         gtc.ctc_loss(torch.zeros(4, 2, 3), torch.tensor(targets), [4, 4], counts)
+    assert isinstance(caught.value, RuntimeError)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"input_lengths": [4, 5]},
+        {"input_lengths": [4]},
+        {"input_lengths": torch.tensor([4.0, 3.0])},
+        {"target_lengths": [1, 2]},
+        {"targets": torch.tensor([1, 2, 1])},
+        {"blank": 3},
+        {"log_probs": torch.zeros(4, 2, 3, dtype=torch.int64)},
+        {"log_probs": torch.zeros(4, 2, 3, 1)},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_what_torch_raises_as_a_runtime_error_is_one_here_too(change):
+    arguments = {"log_probs": torch.zeros(4, 2, 3), "targets": torch.tensor([[1], [2]])}
+    arguments |= {"input_lengths": [4, 4], "target_lengths": [1, 1]} | change
+    for name in ("input_lengths", "target_lengths"):
+        arguments[name] = torch.as_tensor(arguments[name])
+    for ctc_loss in (torch.nn.functional.ctc_loss, gtc.ctc_loss):
+        with pytest.raises(RuntimeError) as caught:
+            ctc_loss(**arguments)
+    assert isinstance(pickle.loads(pickle.dumps(caught.value)), ValueError)  # as it comes back from a worker
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_a_vectorised_jacobian_is_torchs(engine, reduction, create_graph):
+    logits = torch.randn(5, 3, 4)
+    arguments = torch.tensor([[1, 2], [3, 3], [2, 0]]), [5, 4, 2], [2, 2, 1], 0, reduction
+    expected = jacobian(lambda x: torch.nn.functional.ctc_loss(x.log_softmax(2), *arguments), logits, vectorize=True)
+    for loss in [
+        lambda x: gtc.ctc_loss(x.log_softmax(2), *arguments, engine=engine),
+        lambda x: gtc.ctc_loss(x, *arguments, engine=engine, from_logits=True),
+    ]:
+        assert_close(jacobian(loss, logits, create_graph, vectorize=True), expected)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("reduction", ["none", "sum"])
+def test_a_vectorised_jacobian_reaches_the_arcs(engine, reduction):
+    def losses(log_probs, weights):
+        graphs = [gtc.LabelGraph.from_nbest([[1, 2], [3]], weights), gtc.LabelGraph.from_nbest([[2], []], weights)]
+        return gtc.gtc_loss(log_probs, graphs, [3, 2], reduction=reduction, engine=engine)
+
+    inputs = torch.randn(2, 3, 4), torch.randn(2)
+    for vectorised, looped in zip(jacobian(losses, inputs, vectorize=True), jacobian(losses, inputs), strict=True):
+        assert_close(vectorised, looped)
 
 
 @pytest.mark.parametrize("case", TENSORFLOW["loss_cases"])

@@ -234,3 +234,54 @@ def test_weighted_alternatives(run):
         assert_close(run(log_probs, [build([[1], [2]], weights)])[0], [-math.log(0.44)])
         assert_close(run(log_probs, [build([[1], [1]])])[0], [-math.log(0.5)])
         assert_close(run(log_probs, [build([[1], [1], [2]])])[0], [-math.log(0.5 * 2 / 3 + 0.3 / 3)])
+
+
+def confident_logits(margins, frames, dtype):
+    """For each margin, logits whose best path leads by that much in every frame, and the transcript of that path."""
+    path = torch.tensor([1, 1, 0, 2, 2, 0, 2, 0] * (frames // 8))
+    logits = torch.randn(len(margins), frames, 3, dtype=dtype) + margins[:, None, None] * torch.eye(3)[path]
+    return logits.requires_grad_(), [[1, 2, 2] * (frames // 8)] * len(margins)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("from_logits", [True, False])
+def test_a_certain_transcript_never_has_a_loss_below_zero(engine, sized, from_logits, dtype):
+    margins = torch.linspace(17, 29 if dtype == torch.float32 else 50, sized(200, 12))
+    for frames in sized([8, 400], [8]):
+        logits, transcripts = confident_logits(margins, frames, dtype)
+        inputs = logits if from_logits else logits.log_softmax(2)
+        losses = gtc.gtc_loss(inputs, transcripts, reduction="none", engine=engine, from_logits=from_logits)
+        assert losses.min() >= 0
+        assert losses[-1] < 1e-4
+
+
+@pytest.mark.parametrize("gain", [1e-7, 1e-4])
+def test_only_a_loss_within_rounding_of_zero_becomes_zero_and_it_keeps_its_gradient(engine, gain):
+    log_probs = torch.tensor([[[-math.inf, gain]], [[-math.inf, 0.0]]], requires_grad=True)
+    graphs = [[1], gtc.LabelGraph.from_arcs([(0, 1, 1, gain)], {1: 0.0})]
+    losses, gradient = with_gradient(gtc.gtc_loss(log_probs, graphs, reduction="none", engine=engine), log_probs)
+    assert losses.tolist() == pytest.approx([-gain if gain > 1e-6 else 0] * 2, rel=1e-2, abs=0)
+    assert_close(gradient, [[[0, -1]]] * 2)
+
+
+@pytest.mark.parametrize("inside", [True, False])
+def test_tensors_made_in_inference_mode(engine, inside):
+    """Outside the mode, a teacher's scores can still train a graph's weights."""
+    logits = torch.randn(2, 4, 3, dtype=torch.float64)
+    weights = torch.randn(2, requires_grad=True)
+
+    def loss(values, plain):
+        graphs = gtc.GraphBatch.join([gtc.LabelGraph.from_nbest([[1, 2], [2]], weights), plain])
+        return gtc.gtc_loss(values, graphs, [4, 3], engine=engine, from_logits=True)
+
+    expected = loss(logits, [1])
+    with torch.inference_mode():
+        arguments = logits.clone(), gtc.GraphBatch.build([[1]])
+        posteriors = gtc.frame_posteriors(*arguments[:1], [[1], [2]], engine=engine)
+    assert_close(posteriors, gtc.frame_posteriors(logits, [[1], [2]], engine=engine))
+    with torch.inference_mode(inside):
+        result = loss(*arguments)
+    assert_close(result, expected)
+    assert result.requires_grad != inside
+    if not inside:
+        assert_close(*(torch.autograd.grad(value, weights)[0] for value in (result, expected)))

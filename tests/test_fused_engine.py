@@ -36,7 +36,7 @@ def test_float32_stays_close_to_float64(frames, tokens, sharpness):
     assert_close(gradient, expected[1], 2e-5)
 
 
-def test_float64_is_exact_when_rows_are_recomputed():
+def test_float64_is_exact_when_alpha_is_recomputed():
     log_probs, labels = scores(2, 1200, 9, 4, torch.float64), torch.randint(1, 9, (2, 300)).tolist()
     found = with_gradient(gtc.gtc_loss(log_probs, labels, [1200, 700], reduction="none"), log_probs)
     for ours, theirs in zip(found, torch_ctc(log_probs, labels, [1200, 700]), strict=True):
@@ -67,10 +67,10 @@ def test_a_gradient_too_large_for_the_heap():
 
 
 def test_without_a_gradient_no_posteriors_are_computed(monkeypatch):
-    from gtc_k2.engines.fused import engine
+    from gtc_k2.engines.cpu import engine
 
     backward, score_batch = [], engine.score_batch
-    monkeypatch.setattr(engine, "score_batch", lambda *given: backward.append(given[-1]) or score_batch(*given))
+    monkeypatch.setattr(engine, "score_batch", lambda *given: backward.append(given[-1][0]) or score_batch(*given))
     log_probs = scores(1, 9, 3)
     with torch.no_grad():
         plain = gtc.gtc_loss(log_probs, [[1, 2]])
@@ -81,13 +81,13 @@ def test_without_a_gradient_no_posteriors_are_computed(monkeypatch):
 @pytest.mark.parametrize("openmp", [True, False])
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_torch_sets_the_number_of_threads_and_the_result_stays(monkeypatch, threads, openmp):
-    from gtc_k2.engines.fused import engine
+    from gtc_k2.engines.cpu import engine
 
     expected, calls, score_batch = threaded_job()[1], [], engine.score_batch
     monkeypatch.setattr(engine, "score_batch", lambda *given: calls.append(max(given[0][1], 1)) or score_batch(*given))
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     if not openmp:
-        monkeypatch.setattr("gtc_k2.native.threads._openmp", 0)
+        monkeypatch.setattr("gtc_k2.native.openmp._PARALLEL", 0)
     assert torch.equal(threaded_job()[1], expected)
     assert sum(calls) == threads
 
@@ -142,7 +142,7 @@ def test_a_second_process_compiles_nothing():
     gtc.gtc_loss(scores(1, 3, 3), [[1]]).backward()
     code = """
 import torch, gtc_k2 as gtc
-from gtc_k2.engines.fused.engine import score_batch, write_gradient
+from gtc_k2.engines.cpu.engine import score_batch, write_gradient
 gtc.gtc_loss(torch.zeros(1, 3, 3, requires_grad=True), [[1]]).backward()
 print([(len(k.stats.cache_hits), len(k.stats.cache_misses)) for k in (score_batch, write_gradient)])"""
     assert python(code) == "[(1, 0), (1, 0)]"

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
-from gtc_k2.engines.fused.engine import losses
+from gtc_k2.engines.cpu.engine import losses
 from gtc_k2.engines.job import Job
 from gtc_k2.engines.preparation import frame_graphs
 from gtc_k2.graphs.batch import GraphBatch, Label

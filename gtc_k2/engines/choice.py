@@ -5,8 +5,8 @@ from types import ModuleType
 import torch
 
 from gtc_k2.engines import k2_engine
+from gtc_k2.engines.cpu import engine as fused_engine
 from gtc_k2.engines.cuda import support as cuda_support
-from gtc_k2.engines.fused import engine as fused_engine
 from gtc_k2.engines.job import Engine, PathFinder
 
 # The CUDA engine is not among these because importing it imports Triton.
@@ -15,20 +15,21 @@ ENGINES: dict[str, Engine] = {"fused": fused_engine.losses, "k2": k2_engine.loss
 
 def obstacles(device: torch.device | str) -> dict[str, str | None]:
     """For each engine's name, why it cannot take tensors on ``device``, or None if it can."""
-    place = torch.device(device)
-    return {"fused": None, "cuda": cuda_support.obstacle(place), "k2": k2_engine.obstacle(place)}
+    device = torch.device(device)
+    return {"fused": None, "cuda": cuda_support.why_unavailable(device), "k2": k2_engine.why_unavailable(device)}
 
 
 def fastest_engine(device: torch.device) -> str:
-    """What ``"auto"`` stands for."""
+    """The name of the engine that ``"auto"`` stands for on ``device``."""
     if device.type != "cuda":
         return "fused"
-    if cuda_support.obstacle(device) is None:
+    if cuda_support.why_unavailable(device) is None:
         return "cuda"
-    return "k2" if k2_engine.obstacle(device) is None else "fused"
+    return "k2" if k2_engine.why_unavailable(device) is None else "fused"
 
 
 def choose_engine(name: str, scores: torch.Tensor) -> Engine:
+    """The engine of this name, or for ``"auto"`` the fastest one for the scores' device."""
     if name == "auto":
         name = fastest_engine(scores.device) if scores.is_cuda else "fused"
     if name in ENGINES:
@@ -48,7 +49,7 @@ def choose_path_finder(name: str, scores: torch.Tensor) -> tuple[PathFinder, tor
 
 
 def _cuda_engine(device: torch.device) -> ModuleType:
-    if reason := cuda_support.obstacle(device):
+    if reason := cuda_support.why_unavailable(device):
         raise ValueError(f"engine='cuda' cannot be used: {reason}")
     from gtc_k2.engines.cuda import engine
 

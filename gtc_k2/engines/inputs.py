@@ -1,6 +1,7 @@
 """Checks on what the engines and the searches are given, made before any native code runs."""
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,12 @@ import torch
 
 MAX_FRAMES = 2**29
 
+Lengths = torch.Tensor | np.ndarray | Sequence[int] | int  # one for each item; a bare number is for a batch of one
 
-def whole_numbers(values: Any, name: str, count: int, most: int) -> np.ndarray:
+
+def whole_numbers(lengths: Lengths, name: str, count: int, most: int) -> np.ndarray:
     """Lengths from 0 to ``most``, given as a tensor, an array or a sequence, as a new array."""
+    values: Any = lengths
     if isinstance(values, (torch.Tensor, np.ndarray)):
         values = (values if values.ndim == 1 else values.reshape(-1)).tolist()
     try:
@@ -28,7 +32,7 @@ def whole_numbers(values: Any, name: str, count: int, most: int) -> np.ndarray:
     return np.array(numbers, np.int64)
 
 
-def frame_counts(scores: torch.Tensor, input_lengths: Any, time_major: bool = False) -> np.ndarray:
+def frame_counts(scores: torch.Tensor, input_lengths: Lengths | None, time_major: bool = False) -> np.ndarray:
     """Check ``[batch, frames, classes]`` scores, or time-major ones, and return each item's frames."""
     if not isinstance(scores, torch.Tensor) or not scores.is_floating_point():
         raise ValueError(f"the scores must be a floating-point tensor, not {getattr(scores, 'dtype', type(scores))}")
@@ -45,6 +49,7 @@ def frame_counts(scores: torch.Tensor, input_lengths: Any, time_major: bool = Fa
 
 
 def check_blank(blank: int | None, classes: int) -> None:
+    """Refuse a blank that is not one of the classes."""
     if blank is not None and not 0 <= blank < classes:
         raise ValueError(f"blank is {blank}, but the classes go from 0 to {classes - 1}")
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from gtc_k2.graphs.ragged import RaggedArcs
+
+Totals = TypeVar("Totals", np.ndarray, torch.Tensor)
 
 
 @dataclass
@@ -30,21 +32,32 @@ class Job:
     from_logits: bool = False
     time_major: bool = False
 
-    def losses(self, totals: Any) -> Any:
-        """The result for float64 totals, given as an array or as a tensor."""
-        is_array = isinstance(totals, np.ndarray)
+    def losses(self, totals: Totals) -> Totals:
+        """The reduced losses for float64 totals, given as an array or as a tensor."""
         if self.zero_infinity:
-            totals = totals.copy() if is_array else totals.clone()
+            totals = totals.copy() if isinstance(totals, np.ndarray) else totals.clone()
             totals[totals == -np.inf] = 0.0
-        factors = self.factors if is_array else totals.new_tensor(self.factors)
+        factors = self.factors if isinstance(totals, np.ndarray) else totals.new_tensor(self.factors)
         return totals.dot(factors) if self.summed else totals * factors
 
 
-Engine = Callable[[torch.Tensor, Job], torch.Tensor]
-"""Returns `Job.losses`, differentiable to the scores and to the graphs' scores.
+def result_type(dtype: torch.dtype) -> torch.dtype:
+    """The type of the loss for scores of type ``dtype``: float32 at least, since a loss can overflow half precision."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
 
-The result is float64 for float64 scores and otherwise float32, since a loss can overflow half precision.
-"""
+
+def rounding_per_step(dtype: torch.dtype) -> float:
+    """The most that rounding adds to a total of about 0, for each frame and once more for the final arc.
+
+    A transcript that a model is sure of has a probability within rounding of 1, on either side, and a loss below 0
+    breaks a caller's ``log`` or ``sqrt``. So every engine returns 0 for a total that is above 0 by no more than this,
+    and keeps its gradient. Larger totals are real: weights, wildcards and unnormalised scores can all give them.
+    """
+    return 2.0**-36 if dtype == torch.float64 else 2.0**-21
+
+
+Engine = Callable[[torch.Tensor, Job], torch.Tensor]
+"""Returns `Job.losses` in the `result_type`, differentiable to the scores and to the graphs' scores."""
 
 PathFinder = Callable[[torch.Tensor, RaggedArcs, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """Takes batch-first scores, graphs and lengths.

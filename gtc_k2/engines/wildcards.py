@@ -12,6 +12,7 @@ from gtc_k2.graphs.semiring import log_add, log_sum
 
 
 def has_wildcards(graphs: RaggedArcs) -> bool:
+    """Whether any arc has a reserved label, which reads a derived column."""
     return bool(graphs.labels.max(initial=0) >= RESERVED)
 
 
@@ -41,19 +42,23 @@ def with_derived_columns(
 def _derived(scores: torch.Tensor, reserved: np.ndarray, blank: int | None) -> torch.Tensor:
     """``[batch, frames, columns]`` for the ``[batch, columns]`` labels ``reserved``."""
     wanted = beside(scores, reserved)[:, None, :]
-    tokens, silence = scores, torch.full_like(scores[:, :, :1], -math.inf)
+    tokens = scores
+    blank_score = torch.full_like(scores[:, :, :1], -math.inf)
     if blank is not None:
         tokens = scores.index_fill(2, beside(scores, np.array([blank], np.int64)), -math.inf)
-        silence = scores[:, :, blank, None]
-    spoken = log_sum(tokens)[:, :, None]
-    derived = torch.where(wanted == ANY_FRAME, spoken, log_add(spoken, silence))
-    derived = torch.where(wanted == PAUSE, silence, derived)
-    derived = torch.where(wanted == GARBAGE, spoken - math.log(max(scores.shape[2] - (blank is not None), 1)), derived)
+        blank_score = scores[:, :, blank, None]
+    non_blank = log_sum(tokens)[:, :, None]
+    derived = torch.where(wanted == ANY_FRAME, non_blank, log_add(non_blank, blank_score))
+    derived = torch.where(wanted == PAUSE, blank_score, derived)
+    token_count = max(scores.shape[2] - (blank is not None), 1)
+    derived = torch.where(wanted == GARBAGE, non_blank - math.log(token_count), derived)
     if reserved.max() < ANY_FRAME_EXCEPT:
         return derived
     # Taking a token from the sum cancels when that token holds nearly all of it, so the best is left out instead.
-    left_out, best = ((wanted - ANY_FRAME_EXCEPT).clamp(min=0).expand_as(derived), tokens.argmax(2, keepdim=True))
+    left_out = (wanted - ANY_FRAME_EXCEPT).clamp(min=0).expand_as(derived)
+    best = tokens.argmax(2, keepdim=True)
     without_best = log_sum(tokens.scatter(2, best, -math.inf))[:, :, None]
-    shares = (tokens.gather(2, left_out) - spoken).masked_fill((left_out == best) | (spoken == -math.inf), -math.inf)
-    without = torch.where(left_out == best, without_best, spoken + torch.log1p(-shares.exp()))
+    shares = tokens.gather(2, left_out) - non_blank
+    shares = shares.masked_fill((left_out == best) | (non_blank == -math.inf), -math.inf)
+    without = torch.where(left_out == best, without_best, non_blank + torch.log1p(-shares.exp()))
     return torch.where(wanted >= ANY_FRAME_EXCEPT, without, derived)

@@ -1,25 +1,29 @@
 """Plain CTC with torch's signatures."""
 
-from typing import Any
-
 import numpy as np
 import torch
 
 from gtc_k2.engines.choice import choose_engine
-from gtc_k2.engines.inputs import check_blank, frame_counts, whole_numbers
+from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, whole_numbers
 from gtc_k2.engines.job import Job
 from gtc_k2.graphs.ragged import RaggedArcs, chains, check_batch_size
 from gtc_k2.graphs.topology import ctc_topology
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import check_reduction
+from gtc_k2.native.openmp import fork_safe
+
+
+class CTCArgumentError(ValueError, RuntimeError):
+    """A bad argument to `ctc_loss`. Torch's raises ``RuntimeError``, so code that catches that keeps working."""
 
 
 @eager
+@fork_safe
 def ctc_loss(
     log_probs: torch.Tensor,
     targets: torch.Tensor,
-    input_lengths: Any,
-    target_lengths: Any,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
     blank: int = 0,
     reduction: str = "mean",
     zero_infinity: bool = False,
@@ -38,18 +42,20 @@ def ctc_loss(
         reduction: ``"mean"`` divides each loss by its target length and then averages; ``"sum"``; ``"none"``.
         zero_infinity: As in `gtc_loss`, like ``engine`` and ``from_logits``.
     """
-    check_reduction(reduction)
-    batched = log_probs.ndim != 2
-    scores = log_probs if batched else log_probs[:, None]
-    lengths = frame_counts(scores, input_lengths, time_major=True)
-    check_blank(blank, scores.shape[2])
-    transcripts, counts = _transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
-    graphs, _ = ctc_topology(int(blank)).expand(transcripts)
-    factors = np.array(
-        [-1 / (max(count, 1) * len(counts)) if reduction == "mean" else -1.0 for count in counts.tolist()]
-    )
-    job = Job(graphs, lengths, factors, reduction != "none" or not batched, zero_infinity, bool(from_logits), True)
-    return choose_engine(engine, scores)(scores, job)
+    try:
+        check_reduction(reduction)
+        batched = log_probs.ndim != 2
+        scores = log_probs if batched else log_probs[:, None]
+        lengths = frame_counts(scores, input_lengths, time_major=True)
+        check_blank(blank, scores.shape[2])
+        transcripts, counts = _transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
+        graphs, _ = ctc_topology(int(blank)).expand(transcripts)
+        factors = [-1 / (max(count, 1) * len(counts)) if reduction == "mean" else -1.0 for count in counts.tolist()]
+        summed = reduction != "none" or not batched
+        job = Job(graphs, lengths, np.array(factors), summed, zero_infinity, bool(from_logits), time_major=True)
+        return choose_engine(engine, scores)(scores, job)
+    except ValueError as error:
+        raise CTCArgumentError(*error.args).with_traceback(error.__traceback__) from None
 
 
 class CTCLoss(torch.nn.Module):
@@ -65,26 +71,31 @@ class CTCLoss(torch.nn.Module):
         from_logits: bool = False,
     ) -> None:
         super().__init__()
-        self.blank, self.reduction, self.zero_infinity = blank, reduction, zero_infinity
-        self.engine, self.from_logits = engine, from_logits
+        self.blank = blank
+        self.reduction = reduction
+        self.zero_infinity = zero_infinity
+        self.engine = engine
+        self.from_logits = from_logits
 
     def forward(
-        self, log_probs: torch.Tensor, targets: torch.Tensor, input_lengths: Any, target_lengths: Any
+        self, log_probs: torch.Tensor, targets: torch.Tensor, input_lengths: Lengths, target_lengths: Lengths
     ) -> torch.Tensor:
-        options = self.blank, self.reduction, self.zero_infinity
+        """`ctc_loss` with the module's options."""
         return ctc_loss(
             log_probs,
             targets,
             input_lengths,
             target_lengths,
-            *options,
+            self.blank,
+            self.reduction,
+            self.zero_infinity,
             engine=self.engine,
             from_logits=self.from_logits,
         )
 
 
 def _transcripts(
-    targets: Any, target_lengths: Any, batch: int, batched: bool, classes: int
+    targets: torch.Tensor, target_lengths: Lengths, batch: int, batched: bool, classes: int
 ) -> tuple[RaggedArcs, np.ndarray]:
     """The targets as label graphs, and their lengths. Padding may hold anything."""
     given = targets if isinstance(targets, torch.Tensor) else torch.as_tensor(targets)

@@ -1,27 +1,32 @@
 """The GTC loss, its posteriors and its lattices."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
 from gtc_k2.engines.choice import choose_engine
-from gtc_k2.engines.inputs import frame_counts
+from gtc_k2.engines.inputs import Lengths, frame_counts
 from gtc_k2.engines.job import Job
 from gtc_k2.engines.k2_engine import lattices
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.fsa import Fsa, import_k2, read_fsa
+from gtc_k2.graphs.fsa import import_k2, outside_inference_mode, read_fsa
 from gtc_k2.loss.eager import eager
+from gtc_k2.native.openmp import fork_safe
+
+if TYPE_CHECKING:
+    import k2
 
 
 @eager
+@fork_safe
 def gtc_loss(
     log_probs: torch.Tensor,
     graphs: Graphs,
-    input_lengths: Any = None,
+    input_lengths: Lengths | None = None,
     *,
     reduction: str = "sum",
     zero_infinity: bool = False,
@@ -29,7 +34,7 @@ def gtc_loss(
     blank: int | None = 0,
     from_logits: bool = False,
 ) -> torch.Tensor:
-    """Minus the log of the summed weight of all paths that take one arc of the graph per frame.
+    """The GTC loss: minus the log of the summed weight of all paths that take one arc of the graph per frame.
 
     Args:
         log_probs: ``[batch, frames, classes]``. They need not be normalised.
@@ -47,7 +52,8 @@ def gtc_loss(
     arcs, blank = frame_graphs(graphs, blank, log_probs)
     if has_wildcards(arcs):
         log_probs, labels = with_derived_columns(log_probs, arcs, lengths, blank, from_logits)
-        arcs, from_logits = replace(arcs, labels=labels), False
+        arcs = replace(arcs, labels=labels)
+        from_logits = False
     factors = np.full(len(lengths), -1 / max(len(lengths), 1) if reduction == "mean" else -1.0)
     job = Job(arcs, lengths, factors, reduction != "none", zero_infinity, bool(from_logits))
     return choose_engine(engine, log_probs)(log_probs, job)
@@ -67,10 +73,14 @@ class GtcLoss(torch.nn.Module):
     ) -> None:
         super().__init__()
         check_reduction(reduction)
-        self.reduction, self.zero_infinity, self.engine = reduction, zero_infinity, engine
-        self.blank, self.from_logits = blank, from_logits
+        self.reduction = reduction
+        self.zero_infinity = zero_infinity
+        self.engine = engine
+        self.blank = blank
+        self.from_logits = from_logits
 
-    def forward(self, log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None) -> torch.Tensor:
+    def forward(self, log_probs: torch.Tensor, graphs: Graphs, input_lengths: Lengths | None = None) -> torch.Tensor:
+        """`gtc_loss` with the module's options."""
         return gtc_loss(
             log_probs,
             graphs,
@@ -84,10 +94,16 @@ class GtcLoss(torch.nn.Module):
 
 
 @eager
+@fork_safe
 def frame_posteriors(
-    log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None, *, engine: str = "auto", blank: int | None = 0
+    log_probs: torch.Tensor,
+    graphs: Graphs,
+    input_lengths: Lengths | None = None,
+    *,
+    engine: str = "auto",
+    blank: int | None = 0,
 ) -> torch.Tensor:
-    """``[batch, frames, classes]``: the probability that a frame carries a class, given the graph.
+    """The probability that each frame carries each class, given the graph, as ``[batch, frames, classes]``.
 
     The arguments are those of `gtc_loss`. Padding, and utterances without a path, are 0. The result carries
     no gradient.
@@ -100,7 +116,11 @@ def frame_posteriors(
 
 
 @eager
-def intersect(log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None, *, blank: int | None = 0) -> Fsa:
+@fork_safe
+@outside_inference_mode
+def intersect(
+    log_probs: torch.Tensor, graphs: Graphs, input_lengths: Lengths | None = None, *, blank: int | None = 0
+) -> "k2.Fsa":
     """The unpruned k2 lattices, differentiable and in the caller's order. The arguments are `gtc_loss`'s."""
     import_k2()
     lengths = frame_counts(log_probs, input_lengths)
@@ -109,11 +129,13 @@ def intersect(log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None
     if has_wildcards(arcs):
         arcs = read_fsa(fsas, "frame")
         log_probs, labels = with_derived_columns(log_probs, arcs, lengths, blank, False)
-        arcs, fsas = replace(arcs, labels=labels), fsas.clone()
+        arcs = replace(arcs, labels=labels)
+        fsas = fsas.clone()
         fsas.labels = torch.from_numpy(labels).to(fsas.device)
     return lattices(log_probs, fsas, arcs, lengths)
 
 
 def check_reduction(reduction: str) -> None:
+    """Refuse a reduction that is not one of torch's three."""
     if reduction not in ("none", "sum", "mean"):
         raise ValueError(f"reduction must be 'none', 'sum' or 'mean', not {reduction!r}")

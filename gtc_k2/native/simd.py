@@ -22,6 +22,8 @@ Lanes = Any  # a vector inside a kernel; it has no Python counterpart
 
 
 class VectorType(types.Type):
+    """Numba's type for `LANES` floats of one precision."""
+
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"Vector({dtype})")
@@ -29,6 +31,8 @@ class VectorType(types.Type):
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
+    """Holds a `VectorType` in one LLVM vector."""
+
     def __init__(self, manager: Any, vector: VectorType) -> None:
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), LANES))
 
@@ -37,7 +41,9 @@ class _Emitter:
     """Emits IR on vectors of one precision."""
 
     def __init__(self, context: Any, builder: Any, dtype: Any) -> None:
-        self.context, self.ir, self.dtype = context, builder, dtype
+        self.context = context
+        self.ir = builder
+        self.dtype = dtype
         self.bits = dtype.bitwidth
         self.fraction_bits, self.bias = {32: (23, 127), 64: (52, 1023)}[self.bits]
         self.floats = context.get_value_type(VectorType(dtype))
@@ -74,9 +80,10 @@ class _Emitter:
         self.ir.store(vector, self.address(array, at, vector.type.count), align=self.bits // 8)
 
     def lane_addresses(self, array: Any, base: Any, indexes: Any, at: Any) -> list[Any]:
-        row, listed = self.ir.gep(array, [base]), self.ir.gep(indexes, [at])
+        origin = self.ir.gep(array, [base])
+        listed = self.ir.gep(indexes, [at])
         offsets = [self.ir.load(self.ir.gep(listed, [at.type(lane)])) for lane in range(LANES)]
-        return [self.ir.gep(row, [offset]) for offset in offsets]
+        return [self.ir.gep(origin, [offset]) for offset in offsets]
 
     def call(self, name: str, *vectors: Any) -> Any:
         kind = ir.FunctionType(self.floats, [self.floats] * len(vectors))
@@ -158,11 +165,13 @@ def filled(typing: Any, like: Any, value: Any) -> Any:
 
 @intrinsic
 def load(typing: Any, array: Any, at: Any) -> Any:
+    """`LANES` consecutive elements, starting at index ``at``."""
     return _operation(VectorType, array, at)(_Emitter.load)
 
 
 @intrinsic
 def store(typing: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector to `LANES` consecutive elements, starting at index ``at``."""
     return _operation(_nothing, array, at, vector)(_Emitter.store)
 
 
@@ -227,7 +236,8 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Ask for an element to be brought into the cache. Any address is allowed."""
 
     def emit(e: _Emitter, array: Any, at: Any) -> None:
-        word, address = ir.IntType(32), e.ir.bitcast(e.ir.gep(array, [at]), cgutils.voidptr_t)
+        word = ir.IntType(32)
+        address = e.ir.bitcast(e.ir.gep(array, [at]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         function = cgutils.get_or_insert_function(e.ir.module, kind, "llvm.prefetch.p0")
         e.ir.call(function, [address, word(0), word(2), word(1)])  # to read, into the second level, data
@@ -243,12 +253,14 @@ def maximum(typing: Any, value: Any, floor: Any) -> Any:
 
 @intrinsic
 def as_double(typing: Any, vector: Any) -> Any:
+    """The vector in float64."""
     doubles = ir.VectorType(ir.DoubleType(), LANES)
     return _operation(lambda dtype: VectorType(types.float64), vector)(lambda e, vector: e.ir.fpext(vector, doubles))
 
 
 @intrinsic
 def multiply_add(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """``left * right + addend``, fused where the processor can."""
     return _operation(VectorType, left, right, addend)(lambda e, *vectors: e.call("fmuladd", *vectors))
 
 
@@ -275,11 +287,13 @@ def any_above(typing: Any, value: Any, threshold: Any) -> Any:
 
 @intrinsic
 def lane_sum(typing: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
     return _operation(_scalar, vector)(lambda e, vector: e.fold(vector, e.ir.fadd))
 
 
 @intrinsic
 def lane_maximum(typing: Any, vector: Any) -> Any:
+    """The largest of the lanes."""
     return _operation(_scalar, vector)(lambda e, vector: e.fold(vector, e.maximum))
 
 

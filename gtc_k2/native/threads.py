@@ -4,10 +4,10 @@ Torch's OpenMP threads spin for milliseconds after each of its operations, and t
 have to share their cores, at half the speed. So where torch has OpenMP, its threads do our work.
 """
 
-import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,33 +17,37 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-_torch_library = ctypes.CDLL(torch._C.__file__)
-_openmp = ctypes.cast(getattr(_torch_library, "GOMP_parallel", 0), ctypes.c_void_p).value or 0
+from gtc_k2.native.openmp import parallel_address
+
+Team = tuple[int, int]  # the address of GOMP_parallel, and the number of threads
 
 
-def _forget_openmp() -> None:
-    """OpenMP hangs in a forked child, waiting for threads that only the parent has."""
-    global _openmp
-    _openmp = 0
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_openmp)
-
-
-def share_tasks(kernel: Callable[..., bool], most_threads: int, *arguments: Any) -> None:
+def share_tasks(kernel: Callable[..., bool], useful_threads: int, *arguments: object) -> None:
     """Run a kernel of the form ``def kernel(team, *arguments): return on_team(team, body, arguments)``.
 
-    Each thread runs ``body(counter, *arguments)``, which takes task numbers from `next_task`.
+    Each thread runs ``body(counter, *arguments)``, which takes task numbers from `next_task`. Unless
+    ``useful_threads`` is 2 or more, the caller's thread does all the work.
     """
-    counter, threads = np.zeros(1, np.int64), min(most_threads, torch.get_num_threads())
-    if threads <= 1 or _openmp:
-        failed = kernel((_openmp, threads), counter, *arguments)
+    counter = np.zeros(1, np.int64)
+    threads = torch.get_num_threads() if useful_threads > 1 else 1
+    if threads == 1:
+        failed = kernel((0, 1), counter, *arguments)
+    elif address := parallel_address():
+        # Always the full team: GNU OpenMP ends the threads that a smaller one leaves out, and creates them again
+        # for torch's next operation. A thread that finds no task returns at once.
+        failed = kernel((address, threads), counter, *arguments)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            failed = any([*pool.map(lambda _: kernel((0, 1), counter, *arguments), range(threads))])
+        pool = _python_threads(os.getpid(), threads)
+        runs = [pool.submit(kernel, (0, 1), counter, *arguments) for _ in range(min(useful_threads, threads))]
+        failed = sum(run.result() for run in runs) > 0
     if failed:
         raise MemoryError("a kernel could not allocate its work space")
+
+
+@cache
+def _python_threads(process: int, threads: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads, "gtc_k2")
 
 
 @intrinsic
@@ -59,13 +63,14 @@ def next_task(typing: Any, counter: Any) -> Any:
 
 @intrinsic
 def on_team(typing: Any, team: Any, body: Any, arguments: Any) -> Any:
-    """Run the helper ``body(*arguments)`` on each thread of ``(GOMP_parallel, threads)``; tell if one failed."""
+    """Run the helper ``body(*arguments)`` on each thread of a `Team`, and return whether one failed."""
     function = body.typing_key
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         call = types.none(arguments)
         compiled = context.compile_subroutine(builder, lambda given: function(*given), call, caching=False)
-        flag, pointer = ir.IntType(32), cgutils.voidptr_t
+        flag = ir.IntType(32)
+        pointer = cgutils.voidptr_t
         shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [values[2], flag(0)]))
 
         task = ir.Function(

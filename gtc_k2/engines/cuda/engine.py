@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from gtc_k2.engines.autograd import is_plain_backward, special_backward
 from gtc_k2.engines.cuda.gradient import write_arc_gradient, write_gradient
 from gtc_k2.engines.cuda.language import FRAMES
 from gtc_k2.engines.cuda.plan import upload
@@ -12,7 +13,6 @@ from gtc_k2.engines.cuda.posteriors import add_posteriors
 from gtc_k2.engines.cuda.softmax import write_normalisers
 from gtc_k2.engines.cuda.trace import trace_back
 from gtc_k2.engines.cuda.windows import Sweeps, real_type
-from gtc_k2.engines.first_order import backward_once
 from gtc_k2.engines.job import Job
 from gtc_k2.graphs.ragged import RaggedArcs
 
@@ -88,13 +88,14 @@ class _Losses(torch.autograd.Function):
             logits = scores if job.from_logits else None
             ctx.save_for_backward(plan.buffer, sweeps.totals, posteriors, logits, normalisers, arc_counts)
             ctx.layout = scores.shape, scores.dtype, scores.stride(0) < scores.stride(1), job.time_major
+            ctx.graph_sizes = None if arc_scores is None else job.graphs.arc_counts()
             ctx.steps, ctx.shift, ctx.arc_device = plan.steps, shift, job.graphs.scores.device
             return sweeps.losses.sum() if job.summed else sweeps.losses
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            return backward_once(_Losses.backward, ctx, upstream)
+        if not is_plain_backward(upstream):
+            return special_backward(_Losses.backward, ctx, upstream, ctx.layout[3], ctx.graph_sizes)
         buffer, totals, posteriors, logits, normalisers, arc_counts = ctx.saved_tensors
         shape, dtype, swapped, time_major = ctx.layout
         scales = buffer, totals, upstream, upstream.stride(0) if upstream.ndim else 0

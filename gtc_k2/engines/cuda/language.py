@@ -4,13 +4,17 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import torch
 import triton
 import triton.language as tl
 
 from gtc_k2.engines.cuda import tables
+from gtc_k2.engines.job import rounding_per_step
 
 # Triton reads no other kind of global, and it keys its cache on these.
 INF = tl.constexpr(float("inf"))
+ROUNDING_32 = tl.constexpr(rounding_per_step(torch.float32))
+ROUNDING_64 = tl.constexpr(rounding_per_step(torch.float64))
 WIDTH, HEADER = tl.constexpr(tables.WIDTH), tl.constexpr(tables.HEADER)
 LENGTH, FACTOR, ROWS = map(tl.constexpr, (tables.LENGTH, tables.FACTOR, tables.ROWS))
 FIRST_ROW, ROUNDS, FINAL_ROW = map(tl.constexpr, (tables.FIRST_ROW, tables.ROUNDS, tables.FINAL_ROW))

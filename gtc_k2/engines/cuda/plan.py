@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 import torch
 
+from gtc_k2.engines.cpu.batch import plan_batch
 from gtc_k2.engines.cuda import tables
-from gtc_k2.engines.fused.kernels import plan_batch
 from gtc_k2.graphs.ragged import RaggedArcs
 from gtc_k2.native.threads import share_tasks
 
@@ -51,7 +51,7 @@ def upload(
             f"the graphs need {rows:,} rows on the GPU, and the limit is {MAX_ROWS:,}; "
             "use smaller batches or engine='fused'"
         )
-    used, used_splits, posterior_splits, _, _ = plan_batch(*structure[:2], graphs.labels, lengths, classes, False)
+    (_, used, used_splits, posterior_splits), _, _ = plan_batch(graphs, lengths, classes)
     headers[:, tables.LENGTH], headers[:, tables.POSTERIORS] = lengths, posterior_splits[:-1]
     headers[:, tables.FIRST_ROW], headers[:, tables.FACTOR] = first_rows, factors.view(np.int64)
 

@@ -11,7 +11,7 @@ OLDEST_CARD = 8, 0
 
 
 @cache
-def obstacle(device: torch.device) -> str | None:
+def why_unavailable(device: torch.device) -> str | None:
     """Why the kernels cannot run on ``device``, or None if they can."""
     interpreted = os.environ.get("TRITON_INTERPRET") == "1"
     if device.type != "cuda" and not (interpreted and device.type == "cpu"):

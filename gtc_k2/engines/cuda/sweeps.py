@@ -18,6 +18,8 @@ from gtc_k2.engines.cuda.language import (
     INF,
     LABELS,
     LENGTH,
+    ROUNDING_32,
+    ROUNDING_64,
     ROUNDS,
     ROWS,
     TABLE,
@@ -94,6 +96,8 @@ def sweep(
         if forward & (stop > length):
             if normalisers is not None:
                 total -= _sum_of(normalisers + item * steps, length, BLOCK)
+            rounding: tl.constexpr = ROUNDING_64 if REAL.is_fp64() else ROUNDING_32
+            total = tl.where((total > 0) & (total <= (length + 1) * rounding), 0.0, total)
             tl.store(totals + item, total)
             tl.store(losses + item, tl.where((zero_infinity != 0) & (total == -INF), 0.0, total) * factor_of(header))
 

@@ -40,7 +40,8 @@ def log_normaliser(scores: np.ndarray, first: int, classes: int) -> float:
     rest = classes % LANES
     end = first + classes - rest
     tail = load_some(scores, end, rest, -np.inf)
-    highest, invalid = tail, any_above(tail, np.inf)
+    highest = tail
+    invalid = any_above(tail, np.inf)
     for at in range(first, end, LANES):
         highest = maximum(load(scores, at), highest)
         invalid |= any_above(load(scores, at), np.inf)

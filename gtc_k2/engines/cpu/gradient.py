@@ -1,0 +1,95 @@
+"""Spreads the posteriors of each graph's classes into a dense gradient."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gtc_k2.engines.cpu.batch import Plan, Scores
+from gtc_k2.engines.cpu.softmax import write_softmax
+from gtc_k2.native.jit import helper, kernel
+from gtc_k2.native.threads import Team, next_task, on_team
+
+_TASKS = 16  # few, so that threads seldom meet in one huge page, yet enough to even out their shares
+
+
+class Gradient(NamedTuple):
+    """What `write_gradient` fills."""
+
+    values: np.ndarray  # [batch, frames, classes], or [frames, batch, classes] if it is time-major
+    time_major: bool
+    is_zero: bool  # whether the values are all 0 to begin with
+
+
+class Saved(NamedTuple):
+    """What the backward pass keeps of the forward pass, beside the posteriors and the logits."""
+
+    totals: np.ndarray
+    factors: np.ndarray  # as in `Job`
+    normalisers: np.ndarray  # as in `Results`; empty unless the scores are logits
+
+
+@kernel
+def write_gradient(
+    team: Team,
+    counter: np.ndarray,
+    upstream: np.ndarray,
+    posteriors: np.ndarray,
+    plan: tuple,
+    saved: tuple,
+    logits: tuple,
+    gradient: tuple,
+) -> bool:
+    """The kernel that runs `_write_frames` on each thread. Its named tuples come `unnamed`."""
+    named = Plan(*plan), Saved(*saved), Scores(*logits), Gradient(*gradient)
+    return on_team(team, _write_frames, (counter, upstream, posteriors, *named))
+
+
+@helper
+def _write_frames(
+    counter: np.ndarray,
+    upstream: np.ndarray,
+    posteriors: np.ndarray,
+    plan: Plan,
+    saved: Saved,
+    logits: Scores,
+    gradient: Gradient,
+) -> None:
+    """Write the frames in the order of memory. ``upstream`` has one gradient for each item, or one for their sum.
+
+    The softmax is subtracted only where the scores are logits::
+
+        gradient[item, t, k] = upstream[item] * factor[item] * (posterior[item, t, k] - softmax(logits[item, t])[k])
+    """
+    totals, factors, normalisers = saved
+    lengths, item_classes, class_splits, posterior_splits = plan
+    time_major = gradient.time_major
+    outer, inner, classes = gradient.values.shape
+    flat = gradient.values.reshape(-1)
+    all_frames = outer * inner
+    while True:
+        task = next_task(counter)
+        if task >= _TASKS:
+            return
+        for index in range(all_frames * task // _TASKS, all_frames * (task + 1) // _TASKS):
+            item, frame = (index % inner, index // inner) if time_major else (index // inner, index % inner)
+            has_gradient = frame < lengths[item] and totals[item] != -np.inf
+            scale = flat.dtype.type(upstream[min(item, len(upstream) - 1)] * factors[item])
+            start = np.uint64(index * classes)
+            if has_gradient and len(normalisers):
+                normaliser = normalisers[item * (outer if time_major else inner) + frame]
+                source = item * logits.item_stride + frame * logits.frame_stride
+                write_softmax(logits.values, source, classes, normaliser, -scale, flat, index * classes)
+            elif not gradient.is_zero:
+                for label in range(classes):
+                    flat[start + np.uint64(label)] = 0
+            if not has_gradient:
+                continue
+            first, end = class_splits[item], class_splits[item + 1]
+            if math.isnan(totals[item]):
+                for at in range(first, end):
+                    flat[start + np.uint64(item_classes[at])] = np.nan
+                continue
+            offset = posterior_splits[item] + frame * (end - first) - first
+            for at in range(first, end):
+                flat[start + np.uint64(item_classes[np.uint64(at)])] += scale * posteriors[np.uint64(offset + at)]
