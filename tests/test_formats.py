@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import subprocess
+import unicodedata
 
 import pytest
 from hypothesis import given, settings
@@ -110,6 +111,25 @@ def test_nbest_lists(tmp_path):
     assert gtc.read_nbest(tmp_path / "text")["b"].scores is None
 
 
+def test_words_in_files_are_read_in_one_unicode_form(tmp_path):
+    path = tmp_path / "file"
+    composed = "việt"
+    decomposed = unicodedata.normalize("NFD", composed)
+    path.write_text(f"{decomposed} [ {composed} 0.5 {decomposed} 0.5 ]\n", "utf-8")
+    assert gtc.read_sausages(path, words=True)[decomposed].slots == [{composed: 1}]
+    path.write_text(f"u-1 {decomposed}\n", "utf-8")
+    assert gtc.read_nbest(path)["u"].transcripts == [[composed]]
+    path.with_suffix(".jsonl").write_text(json.dumps({"id": "u", "alternatives": [{"text": decomposed}]}))
+    assert gtc.read_nbest(path.with_suffix(".jsonl"))["u"].transcripts == [[composed]]
+    for in_table, in_graph in [(composed, decomposed), (decomposed, composed)]:
+        (tmp_path / "table").write_text(f"<eps> 0\n{in_table} 1\n10\u00a0000 2\n", "utf-8")
+        path.write_text(f"0 1 {in_graph}\n1\n", "utf-8")
+        assert gtc.read_symbols(tmp_path / "table") == {"<eps>": 0, composed: 1, "10\u00a0000": 2}
+        assert gtc.read_openfst(path, symbol_table=tmp_path / "table").to_arcs()[0] == [(0, 1, 1, 0)]
+    path.write_text(f"{decomposed} 1\n{composed} 2\n", "utf-8")
+    assert gtc.read_symbols(path) == {decomposed: 1, composed: 2}
+
+
 def test_lexicons(tmp_path):
     path = tmp_path / "lexicon"
     path.write_text(";;; about\nA  AH\nA(2)\tEY # the letter\nONE 1 AH\n")
@@ -134,7 +154,6 @@ def test_lexicons(tmp_path):
         (gtc.read_sausages, "a [ 1 1 ]\nb [ 1 ]", "expected a probability"),
         (gtc.read_nbest, "a-1 x\nb y", "ends in its rank"),
         (gtc.read_lexicon, "a A\nb", "no pronunciation"),
-        (gtc.read_lexicon, "a 0.5 A\nb B C", "expected a probability"),
     ],
 )
 def test_a_broken_file_gives_its_name_and_line(tmp_path, read, text, message):

@@ -1,70 +1,115 @@
 """The command that counts errors."""
 
 import json
+import logging
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from unicodedata import category, east_asian_width
 
 import click
 
-from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, check_distinct, json_option
+from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, json_option
+from gtc_k2.files import check_outputs, write_text
+from gtc_k2.words import is_unspaced, normalize
+
+if TYPE_CHECKING:
+    from gtc_k2.decoding.scoring import ErrorCounts
+
+logger = logging.getLogger(__name__)
+
+_WORDS = "words"
+_MIXED_UNITS = "words and characters"
 
 
 @click.command(cls=Command)
-@click.option("--reference", required=True, type=EXISTING_FILE, help="A manifest, Kaldi text or trn.")
+@click.option("--reference", required=True, type=EXISTING_FILE, help="A manifest, Kaldi text, trn, STM or CTM.")
 @click.option(
     "--hypothesis", "hypotheses", required=True, multiple=True, type=EXISTING_FILE, help="Give two to compare them."
 )
 @click.option("--alignments", type=NEW_FILE, help="Write each utterance's aligned words here.")
 @click.option("--ignore-case", is_flag=True, help="As sclite does by default.")
+@click.option("--optional-words", is_flag=True, help="As sclite's -D: a (word) may be left out.")
 @json_option
-def score(reference: Path, hypotheses: list[Path], alignments: Path | None, ignore_case: bool, as_json: bool) -> None:
+def score(
+    reference: Path,
+    hypotheses: list[Path],
+    alignments: Path | None,
+    ignore_case: bool,
+    optional_words: bool,
+    as_json: bool,
+) -> None:
     """Print the word and character error rates, with 95% intervals.
 
     \b
     gtc-k2 score --reference test.jsonl.gz --hypothesis old.txt --hypothesis new.txt
     """
-    from gtc_k2.data.texts import read_texts
+    from gtc_k2.decoding.scored_units import has_parenthesised_word
     from gtc_k2.decoding.scoring import compare, count_errors, word_alignments
-    from gtc_k2.files import write_text
 
+    check_outputs([alignments], [reference, *hypotheses])
     if len(hypotheses) > 2:
         raise ValueError("give one --hypothesis to score, or two to compare")
-    truth, *systems = (
-        {name: text.casefold() if ignore_case else text for name, text in read_texts(path).items()}
-        for path in (reference, *hypotheses)
-    )
-    words, reports = [], []
-    for path, heard in zip(hypotheses, systems, strict=True):
+    references, systems = _read(reference, hypotheses, ignore_case)
+    if not optional_words and any(map(has_parenthesised_word, references.values())):
+        logger.info("words in parentheses count as they are typed, as in sclite; --optional-words makes them optional")
+    unit = _MIXED_UNITS if any(map(is_unspaced, references.values())) else _WORDS
+    word_errors = []
+    reports = []
+    for path, texts in zip(hypotheses, systems, strict=True):
         try:
-            words.append(count_errors(truth, heard))
-            rates = {"wer": words[-1], "cer": count_errors(truth, heard, characters=True)}
+            words = count_errors(references, texts, optional_words=optional_words)
+            characters = count_errors(references, texts, characters=True, optional_words=optional_words)
         except ValueError as error:
             raise ValueError(f"{path} against {reference}: {error}") from None
-        report: dict[str, Any] = {"hypothesis": str(path), "missing": words[-1].missing}
-        reports.append(
-            report | {name: {"rate": c.rate, "interval": c.interval(), **c.summary()} for name, c in rates.items()}
-        )
-    comparison = asdict(compare(*words)) if len(words) == 2 else None
+        word_errors.append(words)
+        rates = {"wer": _rate(words, unit), "cer": _rate(characters, "characters")}
+        reports.append({"hypothesis": str(path), "missing": words.missing, **rates})
+    comparison = asdict(compare(*word_errors)) if len(word_errors) == 2 else None
     if alignments:
-        check_distinct(alignments, reference, *hypotheses)
-        aligned = [word_alignments(truth, heard) for heard in systems]
-        write_text(alignments, "".join(_shown(name, own[name]) for name in truth for own in aligned))
+        aligned = [word_alignments(references, texts, optional_words=optional_words) for texts in systems]
+        write_text(alignments, "".join(_shown(name, pairs[name]) for name in references for pairs in aligned))
     click.echo(
         json.dumps({"systems": reports, "comparison": comparison}) if as_json else _in_words(reports, comparison)
     )
+
+
+def _read(reference: Path, hypotheses: list[Path], ignore_case: bool) -> tuple[dict[str, str], list[dict[str, str]]]:
+    """The references and each system's hypotheses, under the same names."""
+    from gtc_k2.data.pairing import paired
+    from gtc_k2.data.texts import read_transcripts
+
+    def cased(texts: dict[str, str]) -> dict[str, str]:
+        return {name: normalize(text).casefold() for name, text in texts.items()} if ignore_case else texts
+
+    transcripts = read_transcripts(reference)
+    references, systems = zip(
+        *(paired(transcripts, read_transcripts(path, hypotheses=True)) for path in hypotheses), strict=True
+    )
+    if references[0] != references[-1]:
+        raise ValueError(
+            f"{hypotheses[0]} and {hypotheses[1]} divide {reference} into different utterances, so they cannot be "
+            "compared; give both in one format, or score each alone"
+        )
+    return cased(references[0]), [*map(cased, systems)]
+
+
+def _rate(counts: "ErrorCounts", unit: str) -> dict[str, Any]:
+    return {"rate": counts.rate, "interval": counts.interval(), **counts.summary(), "unit": unit}
 
 
 def _in_words(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) -> str:
     lines = []
     for report in reports:
         lines.append(report["hypothesis"])
-        for name, unit in [("wer", "words"), ("cer", "characters")]:
-            form = "  {0} {rate:.2f}% ({interval[0]:.2f} to {interval[1]:.2f}) of {length} {1}: "
+        for name in ["wer", "cer"]:
+            form = "  {0} {rate:.2f}% ({interval[0]:.2f} to {interval[1]:.2f}) of {length} {unit}: "
             form += "{substitutions} substitutions, {insertions} insertions, {deletions} deletions"
-            lines.append(form.format(name.upper(), unit, **report[name]))
+            lines.append(form.format(name.upper(), **report[name]))
         if missing := report["missing"]:
             lines.append(f"  {len(missing)} utterances have no hypothesis and count as deleted, such as {missing[0]}")
+    if reports[0]["wer"]["unit"] == _MIXED_UNITS:
+        lines.append("Scripts without spaces count by character, so the WER is the mixed error rate")
     if comparison:
         form = "The second WER differs by {difference:+.2f} ({interval[0]:+.2f} to {interval[1]:+.2f}), "
         lines.append((form + "and is lower in {probability_of_improvement:.1%} of the resamples").format(**comparison))
@@ -72,13 +117,24 @@ def _in_words(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) 
 
 
 def _shown(name: str, pairs: list[tuple[str, str]]) -> str:
-    def kind(reference: str, heard: str) -> str:
-        return "" if reference == heard else "I" if not reference else "D" if not heard else "S"
+    """An utterance's aligned words in columns, with a letter under each error."""
+    from gtc_k2.decoding.scored_units import OptionalUnit
 
-    columns = [(reference or "*", heard or "*", kind(reference, heard)) for reference, heard in pairs]
-    rows = (" ".join(column[row].ljust(max(map(len, column))) for column in columns) for row in range(3))
-    return (
-        f"{name}\n"
-        + "".join(f"{title} {row}".rstrip() + "\n" for title, row in zip(["REF", "HYP", "   "], rows, strict=True))
-        + "\n"
-    )
+    def column(reference: str, hypothesis: str) -> list[str]:
+        words = [f"({word})" if isinstance(word, OptionalUnit) else word or "*" for word in (reference, hypothesis)]
+        if reference and hypothesis:
+            letter = "" if reference == hypothesis else "S"
+        else:
+            letter = "" if isinstance(reference or hypothesis, OptionalUnit) else "D" if reference else "I"
+        width = max(map(_width, words))
+        return [cell + " " * (width - _width(cell)) for cell in [*words, letter]]
+
+    rows = zip(["REF", "HYP", "   "], *(column(*pair) for pair in pairs), strict=True)
+    return f"{name}\n" + "".join(" ".join(row).rstrip() + "\n" for row in rows) + "\n"
+
+
+def _width(text: str) -> int:
+    """The columns that ``text`` takes in a terminal."""
+    if text.isascii():
+        return len(text)
+    return sum(0 if category(letter) == "Mn" else 2 if east_asian_width(letter) in "WF" else 1 for letter in text)

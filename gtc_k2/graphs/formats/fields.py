@@ -1,11 +1,18 @@
-"""Numbers in text files, with errors that name their place."""
+"""The columns and numbers of text files, with errors that name their place."""
 
 import math
+import re
 
 from gtc_k2.graphs.labels import MAX_LABEL
 
 
+def split_columns(line: str) -> list[str]:
+    """The columns of a line. As in OpenFst, only spaces and tabs separate them, so a symbol may hold U+00A0."""
+    return re.findall(r"[^ \t]+", line)
+
+
 def number(text: str, place: str, meaning: str) -> float:
+    """``text`` as a float that is not NaN. ``meaning`` says in the error what was expected."""
     try:
         value = float(text)
     except ValueError:
@@ -16,10 +23,12 @@ def number(text: str, place: str, meaning: str) -> float:
 
 
 def is_index(text: str) -> bool:
+    """Whether ``text`` is a whole number that can be a state or a label."""
     return text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= MAX_LABEL
 
 
 def index(text: str, place: str, meaning: str) -> int:
+    """``text`` as a state or a label. ``meaning`` says in the error what was expected."""
     if not is_index(text):
         raise ValueError(f"{place}: expected {meaning}, not {text!r}")
     return int(text)

@@ -6,25 +6,26 @@ from collections.abc import Mapping
 import numpy as np
 
 from gtc_k2.files import AnyPath, numbered_lines, write_text
-from gtc_k2.graphs.formats.fields import field, index, is_index, number
+from gtc_k2.graphs.formats.fields import field, index, is_index, number, split_columns
 from gtc_k2.graphs.fsa import to_k2_labels
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.labels import EPSILON, FINAL
 from gtc_k2.graphs.symbols import EPSILON_NAME, Symbols, label_name
 from gtc_k2.graphs.trimming import trim
 from gtc_k2.graphs.writer import Part, as_arcs
+from gtc_k2.words import normalize
 
 _TRANSDUCER = "its input and output labels differ, and a label graph is an acceptor; project it first"
 
 
 def read_symbols(path: AnyPath) -> dict[str, int]:
-    """An OpenFst symbol table: lines of ``name id``."""
-    ids: dict[str, int] = {}
-    for place, line in numbered_lines(path):
-        name, *rest = line.split()
-        if len(rest) != 1 or name in ids:
-            raise ValueError(f"{place}: " + (f"{name} appears twice" if len(rest) == 1 else "expected `name id`"))
-        ids[name] = index(rest[0], place, "an id")
+    """An OpenFst symbol table: lines of ``name id``. Names come in NFC, unless the table tells two forms apart."""
+    typed_ids = _typed_symbols(path)
+    ids = {}
+    for name, label in typed_ids.items():
+        normalized = normalize(name)
+        is_free = normalized.split() == [normalized] and normalized not in typed_ids and normalized not in ids
+        ids[normalized if is_free else name] = label
     return ids
 
 
@@ -34,10 +35,12 @@ def write_symbols(path: AnyPath, graph: Part, symbols: Symbols | None, *, blank:
     used = np.unique(as_arcs(graph, "the graph").labels).tolist()
     labels = [label for label in dict.fromkeys([*known, *used]) if label not in (blank, EPSILON, FINAL)]
     ids = to_k2_labels(np.array(labels, np.int32), blank).tolist()
-    names = {0: EPSILON_NAME} | {own: field(label_name(label, symbols)) for own, label in zip(ids, labels, strict=True)}
+    names = {0: EPSILON_NAME} | {
+        k2_label: field(label_name(label, symbols)) for k2_label, label in zip(ids, labels, strict=True)
+    }
     if len(set(names.values())) < len(names):
         raise ValueError(f"the symbols must differ from each other and from {EPSILON_NAME}")
-    write_text(path, "".join(f"{names[own]}\t{own}\n" for own in sorted(names)))
+    write_text(path, "".join(f"{names[k2_label]}\t{k2_label}\n" for k2_label in sorted(names)))
     return names
 
 
@@ -53,10 +56,13 @@ def read_openfst(
         blank: The model's blank, whose id stands for token 0 in the file.
     """
     ids = None if symbol_table is None else read_symbols(symbol_table)
-    lines = [(place, line.split()) for place, line in numbered_lines(path)]
+    lines = [(place, split_columns(line)) for place, line in numbered_lines(path)]
+    if ids is not None:
+        lines = [(place, [text if text in ids else normalize(text) for text in columns]) for place, columns in lines]
     width = 3 if (_is_acceptor(lines, ids) if acceptor is None else acceptor) else 4
     states: dict[int, int] = {}  # the first state named is the start
-    arcs, finals = [], {}
+    arcs = []
+    finals = {}
     for place, columns in lines:
         if len(columns) not in (1, 2, width, width + 1):
             raise ValueError(
@@ -95,14 +101,19 @@ def write_openfst(
     if symbol_table is not None:
         names = write_symbols(symbol_table, graph, symbols, blank=blank)
     rows = zip(arcs.rows(), to_k2_labels(arcs.labels, blank).tolist(), strict=True)
-    lines = [f"{s}\t{d}\t{names[k]}\t{names[k]}\t{0.0 - w!r}\n" for (s, d, _, w), k in rows if k != FINAL]
+    lines = [
+        f"{source}\t{destination}\t{names[label]}\t{names[label]}\t{0.0 - weight!r}\n"
+        for (source, destination, _, weight), label in rows
+        if label != FINAL
+    ]
     endings = [f"{state}\t{0.0 - weight!r}\n" for state, weight in LabelGraph(arcs).to_arcs()[1].items()]
     write_text(path, "".join(lines + endings))
 
 
 def read_k2_text(path: AnyPath, *, blank: int | None = 0) -> LabelGraph:
     """Read what ``k2.to_str`` writes for an acceptor: ``source destination label score``, then the final state."""
-    arcs, finals = [], []
+    arcs = []
+    finals = []
     lines = [(place, line.split()) for place, line in numbered_lines(path)]
     if lines and len(lines[-1][1]) != 1:
         raise ValueError(f"{lines[-1][0]}: the last line must hold the final state alone")
@@ -131,6 +142,16 @@ def write_k2_text(path: AnyPath, graph: Part, *, blank: int | None = 0) -> None:
     rows = zip(arcs.rows(), to_k2_labels(arcs.labels, blank).tolist(), strict=True)
     lines = [f"{source} {destination} {label} {score!r}\n" for (source, destination, _, score), label in rows]
     write_text(path, "".join(lines) + f"{arcs.state_splits[1] - 1}\n" if lines else "")
+
+
+def _typed_symbols(path: AnyPath) -> dict[str, int]:
+    ids: dict[str, int] = {}
+    for place, line in numbered_lines(path):
+        name, *rest = split_columns(line)
+        if len(rest) != 1 or name in ids:
+            raise ValueError(f"{place}: " + (f"{name} appears twice" if len(rest) == 1 else "expected `name id`"))
+        ids[name] = index(rest[0], place, "an id")
+    return ids
 
 
 def _is_acceptor(lines: list[tuple[str, list[str]]], ids: dict[str, int] | None) -> bool:

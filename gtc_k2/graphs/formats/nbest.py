@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gtc_k2.files import AnyPath, check_version, ending, json_lines, numbered_lines, write_text
+from gtc_k2.files import AnyPath, check_outputs, check_version, ending, json_lines, keyed_lines, write_text
 from gtc_k2.graphs.formats.fields import field, is_index, number
+from gtc_k2.words import split_words
 
 VERSION = 1
 
@@ -39,40 +40,46 @@ def read_nbest(path: AnyPath, scores: AnyPath | None = None, *, costs: bool = Fa
         if scores is not None:
             raise ValueError(f"{path} holds its own scores")
         return _read_json(path)
-    values = None if scores is None else _keyed(scores)
+    score_lines = {} if scores is None else keyed_lines(scores)
     ranked: dict[str, list[tuple[int, list[str], float]]] = {}
-    for key, (place, words) in _keyed(path).items():
+    for key, (place, text) in keyed_lines(path).items():
         name, _, rank = key.rpartition("-")
         if not name or not is_index(rank):
             raise ValueError(f"{place}: expected an id that ends in its rank, such as {key}-1")
         score = 0.0
-        if values is not None:
-            if key not in values:
+        if scores is not None:
+            if key not in score_lines:
                 raise ValueError(f"{place}: {key} has no score in {scores}")
-            score_place, columns = values.pop(key)
-            score = number(" ".join(columns), score_place, "one score") * (-1 if costs else 1)
+            score_place, score_text = score_lines.pop(key)
+            score = number(score_text, score_place, "one score") * (-1 if costs else 1)
             if score == math.inf:
                 raise ValueError(f"{score_place}: the score is infinite")
-        ranked.setdefault(name, []).append((int(rank), words, score))
-    for key, (place, _) in (values or {}).items():
+        ranked.setdefault(name, []).append((int(rank), split_words(text), score))
+    if score_lines:
+        key, (place, _) = next(iter(score_lines.items()))
         raise ValueError(f"{place}: {key} has no transcript in {path}")
     lists = {name: list(zip(*sorted(entries), strict=True)) for name, entries in ranked.items()}
-    return {name: NBest(list(texts), None if scores is None else list(own)) for name, (_, texts, own) in lists.items()}
+    return {
+        name: NBest(list(texts), None if scores is None else list(values)) for name, (_, texts, values) in lists.items()
+    }
 
 
 def write_nbest(
     path: AnyPath, lists: Mapping[str, NBest], scores: AnyPath | None = None, *, costs: bool = False
 ) -> None:
     """Write what `read_nbest` reads with the same arguments."""
-    lines, score_lines, is_json = [], [], _is_json(path)
-    for name, (transcripts, own) in lists.items():
+    check_outputs([path, scores], [])
+    lines = []
+    score_lines = []
+    is_json = _is_json(path)
+    for name, (transcripts, list_scores) in lists.items():
         entries: list[dict[str, Any]] = [
             {"text": " ".join(field(str(word)) for word in words)} for words in transcripts
         ]
-        if own is not None:
+        if list_scores is not None:
             if scores is None and not is_json:
                 raise ValueError("text lists keep their scores in a second file: pass scores=")
-            entries = [entry | {"score": float(score)} for entry, score in zip(entries, own, strict=True)]
+            entries = [entry | {"score": float(score)} for entry, score in zip(entries, list_scores, strict=True)]
         if is_json:
             lines.append(json.dumps({"version": VERSION, "id": name, "alternatives": entries}, ensure_ascii=False))
             continue
@@ -109,15 +116,5 @@ def _read_json(path: AnyPath) -> dict[str, NBest]:
             raise ValueError(f"{place}: {line['id']} appears twice")
         entries = check_alternatives(line.get("alternatives"), f"{place}: the list")
         scores = [entry["score"] for entry in entries] if "score" in entries[0] else None
-        lists[line["id"]] = NBest([entry["text"].split() for entry in entries], scores)
+        lists[line["id"]] = NBest([split_words(entry["text"]) for entry in entries], scores)
     return lists
-
-
-def _keyed(path: AnyPath) -> dict[str, tuple[str, list[str]]]:
-    entries = {}
-    for place, line in numbered_lines(path):
-        key, *columns = line.split()
-        if key in entries:
-            raise ValueError(f"{place}: {key} appears twice")
-        entries[key] = place, columns
-    return entries

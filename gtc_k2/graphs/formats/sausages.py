@@ -4,11 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from gtc_k2.files import AnyPath, numbered_lines, write_text
+from gtc_k2.files import AnyPath, keyed_lines, write_text
 from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.formats.fields import field, index, number
 from gtc_k2.graphs.labels import blank_id
 from gtc_k2.graphs.symbols import EPSILON_NAME
+from gtc_k2.words import split_words
+
+RESERVED_WORDS = EPSILON_NAME, "]"
 
 
 def read_sausages(path: AnyPath, *, words: bool = False, blank: int | None = 0) -> dict[str, ConfusionNetwork]:
@@ -20,12 +23,11 @@ def read_sausages(path: AnyPath, *, words: bool = False, blank: int | None = 0) 
         blank: The model's blank, whose id stands for token 0 in the file.
     """
     networks = {}
-    for place, line in numbered_lines(path):
-        name, *columns = line.split()
-        if name in networks or name == "[":
-            raise ValueError(f"{place}: " + ("the utterance id is missing" if name == "[" else f"{name} appears twice"))
+    for name, (place, text) in keyed_lines(path).items():
+        if name == "[":
+            raise ValueError(f"{place}: the utterance id is missing")
         slots: list[dict[Any, float]] = []
-        rest = iter(columns)
+        rest = iter(split_words(text))
         for opening in rest:
             if opening != "[":
                 raise ValueError(f"{place}: expected `[` to open slot {len(slots) + 1}, not {opening!r}")
@@ -47,10 +49,10 @@ def read_sausages(path: AnyPath, *, words: bool = False, blank: int | None = 0) 
 def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, blank: int | None = 0) -> None:
     """Write networks of ids as Kaldi does, and networks of words with their words."""
     slots = {name: network.slots for name, network in networks.items()}
-    words = any(isinstance(token, str) for own in slots.values() for slot in own for token in slot)
+    words = any(isinstance(token, str) for row in slots.values() for slot in row for token in slot)
 
     def entry(token: Any) -> str:
-        if token in ((EPSILON_NAME, "]") if words else (blank_id(blank),)):
+        if token in (RESERVED_WORDS if words else (blank_id(blank),)):
             raise ValueError(f"{token!r} cannot be a token of a sausage" + ("" if words else ", since it is the blank"))
         if token is None:
             return EPSILON_NAME if words else "0"
@@ -59,7 +61,7 @@ def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, b
     def text(slot: dict[Any, float]) -> str:
         return " [ " + "".join(f"{entry(token)} {probability:.9g} " for token, probability in slot.items()) + "]"
 
-    write_text(path, "".join(field(name) + "".join(map(text, own)) + "\n" for name, own in slots.items()))
+    write_text(path, "".join(field(name) + "".join(map(text, row)) + "\n" for name, row in slots.items()))
 
 
 def _token(entry: str, place: str, blank: int | None) -> int | None:

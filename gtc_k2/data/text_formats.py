@@ -1,0 +1,143 @@
+"""Which format a transcript file has. Any line would pass for Kaldi text, so every other format is looked for first."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from gtc_k2.files import AnyPath, ending
+
+TextFormat = Literal["kaldi", "trn", "stm", "ctm"]
+
+HEAD_LINES = 6  # where a signature or a table's header is looked for
+
+_BY_ENDING: dict[str, TextFormat] = {".trn": "trn", ".stm": "stm", ".ctm": "ctm"}
+_READABLE = "give Kaldi text, trn, STM, CTM or a Lhotse manifest"
+
+_TIME = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+_TIMED_LINES: dict[TextFormat, re.Pattern[str]] = {
+    "ctm": re.compile(
+        rf"\S+\s+(?P<channel>\S+)\s+(?P<times>{_TIME}\s+{_TIME}|\*\s+\*)\s+(?P<name>\S+)(?:\s+(?:{_TIME}|NA)(?:\s.*)?)?"
+    ),
+    "stm": re.compile(rf"\S+\s+(?P<channel>\S+)\s+(?P<name>\S+)\s+(?P<times>{_TIME}\s+{_TIME})(?:\s.*)?"),
+}
+_TRN_ID = re.compile(rf"\(\s*([^\s()]+)(?:\s+{_TIME})?\s*\)\s*$")  # Sphinx puts a score after the id
+
+_NOT_LHOTSE = '(?!.*"(?:recording_id|supervisions)")'  # custom fields may have any name
+_JSON_SIGNATURES = {
+    "a NeMo manifest, which `gtc-k2 prepare` converts": rf'\A{_NOT_LHOTSE}[\[{{].*"audio_filepath"\s*:',
+    "a recogniser's JSON, such as Whisper's": rf'\A{_NOT_LHOTSE}\{{\s*"(?:text|segments|transcription)"\s*:',
+}
+_TEXT_SIGNATURES = {
+    "JSON, which is read only as a Lhotse manifest named .jsonl or .json": r'\A(?:\[\s*)?\{\s*"[^"]*"\s*:',
+    "subtitles (SRT or WebVTT)": r"\AWEBVTT|\d:\d\d[.,]\d+ *--> *\d+:\d\d",
+    "a Praat TextGrid": r'\A(?:File type = )?"ooTextFile',
+    "an HTK master label file": r"\A#!MLF!#",
+    "RTTM": r"\A(?:SPEAKER|SPKR-INFO|LEXEME)\s[^\n]*<NA>",
+    "XML": r"\A<\?xml",
+}
+_ID_COLUMN = re.compile(r"(?:utt|utterance|segment|audio|wav|file|clip)?[ _-]?(?:id|name|path|filepath|filename|key)?")
+_TEXT_COLUMN = re.compile(
+    r"(?:\w+[ _])?(?:text|transcript|transcription|sentence|words|wrd|label|hyp|hypothesis|ref|reference|prediction)"
+)
+
+
+def text_format(path: AnyPath, lines: Sequence[str]) -> TextFormat:
+    """The format of a file with these lines, comments left out. One that is not read, or is unclear, is refused."""
+    _refuse_signatures(path, lines, _JSON_SIGNATURES | _TEXT_SIGNATURES)
+    if ending(path) in _BY_ENDING:
+        return _BY_ENDING[ending(path)]
+    for name, pattern in _TIMED_LINES.items():
+        if _is_timed(lines, pattern):
+            return name
+    if _is_trn(path, lines):
+        return "trn"
+    if _is_table(lines):
+        raise ValueError(f"{path} looks like a table; keep only `id words` on each line, without a header")
+    return "kaldi"
+
+
+def refuse_other_json(path: AnyPath, head: Sequence[str]) -> None:
+    """Refuse the JSON of other toolkits, given the first lines of a file that is named as a manifest."""
+    _refuse_signatures(path, head, _JSON_SIGNATURES)
+
+
+def split_trn(line: str) -> tuple[str, str] | None:
+    """The id and the text of a line that ends in ``(id)``."""
+    match = _TRN_ID.match(line, max(line.rfind("("), 0))
+    return (match[1], line[: match.start()].strip()) if match else None
+
+
+def id_likeness(field: str) -> int:
+    """2 for a field such as ``utt1`` or ``sw_a``, 1 for a number, and 0 for what could as well be a word."""
+    return 1 if field.isdigit() else 2 if re.search(r"[\d_]", field) else 0
+
+
+def _refuse_signatures(path: AnyPath, lines: Sequence[str], signatures: dict[str, str]) -> None:
+    head = "\n".join(lines[:HEAD_LINES])
+    for description, signature in signatures.items():
+        if re.search(signature, head, re.DOTALL):
+            raise ValueError(f"{path} is {description}; {_READABLE}")
+
+
+def _is_timed(lines: Sequence[str], pattern: re.Pattern[str]) -> bool:
+    """Half of the lines suffice, so that the reader names a damaged one. Transcripts of digits also fit the pattern."""
+    matches = [match for line in lines if (match := pattern.fullmatch(line.rstrip()))]
+    if not matches or 2 * len(matches) < len(lines):
+        return False
+    channels = {match["channel"] for match in matches}
+    usual_channels = channels <= set("ABab012")
+    if any("." in match["times"] for match in matches):
+        return usual_channels or len(channels) < len(matches)
+    recordings = {match[0].split(None, 1)[0] for match in matches}
+    return len(recordings) < len(matches) or (usual_channels and not any(match["name"].isdigit() for match in matches))
+
+
+def _is_trn(path: AnyPath, lines: Sequence[str]) -> bool:
+    """Kaldi text can end in ``(laughs)``, so the side of the lines that looks more like ids decides."""
+    ends = [parts[0] for parts in map(split_trn, lines) if parts]
+    if not ends or 2 * len(ends) < len(lines):
+        return False
+    starts = [line.split(None, 1)[0] for line in lines]
+    lead = min(map(id_likeness, ends)) - min(map(id_likeness, starts))
+    if lead:
+        return lead > 0
+    if len(set(starts)) < len(starts) or any(start.startswith(("(", "{", "<s>")) for start in starts):
+        return True
+    if len(set(ends)) < len(lines) or all(
+        line.split("\t")[0] == start for line, start in zip(lines, starts, strict=True)
+    ):
+        return False
+    raise ValueError(
+        f"{path}: the first id may be {starts[0]} or {ends[0]}; name the file .trn if it is trn, "
+        "or put a tab after each id if it is Kaldi text"
+    )
+
+
+def _is_table(lines: Sequence[str]) -> bool:
+    if not lines:
+        return False
+    if any(map(_is_header, lines[:HEAD_LINES])):
+        return True
+    if all("\t" in line for line in lines):
+        heading, *names = (line.split("\t")[0] for line in lines)
+        has_title = _ID_COLUMN.fullmatch(heading.lower()) or (" " in heading and not id_likeness(heading))
+        if has_title and names and all(id_likeness(name) and " " not in name for name in names):
+            return True
+        # Tabs may separate all words, but not some words while spaces separate others.
+        rows = [line.rstrip().split("\t")[1:] for line in lines]
+        widths = {len(cells) for cells in rows}
+        return len(widths) == 1 and min(widths) > 1 and any(re.search(r" |^\d+\.\d", "".join(cells)) for cells in rows)
+    starts = [re.split("[,;|]", line.split(None, 1)[0], maxsplit=1) for line in lines]
+    return all(len(parts) == 2 for parts in starts) and len({parts[0] for parts in starts}) == len(lines)
+
+
+def _is_header(line: str) -> bool:
+    """Whether ``line`` names a column of ids and one of text, or a column of text among several others."""
+    names = [name.strip(" \"'#") for name in re.split("[,;|\t]", line.lower().rstrip(",;|\t"))]
+    is_delimited = len(names) > 1
+    names = names if is_delimited else names[0].split()
+    if len(names) < 2 or not any(map(_TEXT_COLUMN.fullmatch, names)):
+        return False
+    if is_delimited and len(names) > 2:
+        return not id_likeness(names[0].replace("_", "")) and all(re.fullmatch(r"[\w.-]*", name) for name in names)
+    return len(names) == 2 and any(map(_ID_COLUMN.fullmatch, names))
