@@ -5,7 +5,6 @@ random pairs. From the end, sclite prefers a match or substitution, then an inse
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -91,22 +90,40 @@ def _links(reference: Sequence[str | Mark]) -> tuple[dict[int, int], dict[int, i
 
 def _align(reference: Sequence[str | Mark], hypothesis: Sequence[str], moves: np.ndarray) -> tuple[int, int]:
     labels: dict[str | Mark, int] = dict(_MARK_LABELS)
-    depth = max(accumulate(((piece is Mark.OPEN) - (piece is Mark.CLOSE) for piece in reference), initial=0))
-    return _cheapest(_side(reference, labels, _DELETION), _side(hypothesis, labels, _INSERTION), depth, moves)
+    return _cheapest(*_encoded(reference, labels), *_encoded(hypothesis, labels), moves)
 
 
-def _side(pieces: Sequence[str | Mark], known_labels: dict[str | Mark, int], gap_error: int) -> _Side:
-    labels = np.array([known_labels.setdefault(piece, len(known_labels)) for piece in pieces], np.int32)
-    optional = np.array([isinstance(piece, OptionalUnit) for piece in pieces], bool)
-    required = (labels >= 0) & ~optional
-    costs = np.where(required, _GAP_COST, np.where(optional, _OPTIONAL_GAP_COST, _NOTHING_COST))
-    # sclite counts an optional word without a partner as a correct one, on whichever side it stands.
-    lengths = optional | (required & (gap_error == _DELETION))
-    return _Side(labels, costs, required * np.int64(gap_error), lengths.astype(np.int32))
+def _encoded(pieces: Sequence[str | Mark], labels: dict[str | Mark, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each piece's label, and whether it is optional. New units are added to ``labels``."""
+    return (
+        np.array([labels.setdefault(piece, len(labels)) for piece in pieces], np.int32),
+        np.array([type(piece) is OptionalUnit for piece in pieces], bool),
+    )
+
+
+@helper
+def _side(labels: np.ndarray, optional: np.ndarray, gap_error: int) -> _Side:
+    size = len(labels)
+    side = _Side(labels, np.full(size, _NOTHING_COST), np.zeros(size, np.int64), np.zeros(size, np.int32))
+    for index in range(size):
+        if optional[index]:  # sclite counts it as a correct word, on whichever side it stands
+            side.gap_costs[index] = _OPTIONAL_GAP_COST
+            side.gap_lengths[index] = 1
+        elif labels[index] >= 0:
+            side.gap_costs[index] = _GAP_COST
+            side.gap_errors[index] = gap_error
+            side.gap_lengths[index] = gap_error == _DELETION
+    return side
 
 
 @kernel
-def _cheapest(reference: _Side, hypothesis: _Side, depth: int, moves: np.ndarray) -> tuple[int, int]:
+def _cheapest(
+    reference_labels: np.ndarray,
+    reference_optional: np.ndarray,
+    hypothesis_labels: np.ndarray,
+    hypothesis_optional: np.ndarray,
+    moves: np.ndarray,
+) -> tuple[int, int]:
     """The chosen alignment's reference length and packed errors. ``moves`` is filled unless it is empty.
 
     With cost[i, j] for the first j hypothesis units and a path that ends in piece i, whose predecessor is p:
@@ -119,6 +136,13 @@ def _cheapest(reference: _Side, hypothesis: _Side, depth: int, moves: np.ndarray
     Each alternative starts from the row before its alternation. So beside the current row (0), an open alternation
     at level d keeps only that row (2d - 1) and the minimum so far (2d).
     """
+    reference = _side(reference_labels, reference_optional, _DELETION)
+    hypothesis = _side(hypothesis_labels, hypothesis_optional, _INSERTION)
+    depth = 0
+    level = 0
+    for label in reference.labels:
+        level += int(label == _OPEN) - int(label == _CLOSE)
+        depth = max(depth, level)
     columns = len(hypothesis.labels) + 1
     costs = np.zeros((2 * depth + 1, columns), np.float32)
     errors = np.zeros((2 * depth + 1, columns), np.int64)
