@@ -34,8 +34,8 @@ SOME = [
 ]
 
 
-def launch(rows, dtype, kind, batch=2, frames=5, classes=3, offset=0):
-    graphs = gtc.GraphBatch.build([[1] * ((rows - 3) // 2)] * batch)
+def launch(nodes, dtype, kind, batch=2, frames=5, classes=3, offset=0):
+    graphs = gtc.GraphBatch.build([[1] * ((nodes - 3) // 2)] * batch)
     graphs.scores = (graphs.scores + ("weighted" in kind)).requires_grad_("learned" in kind)
     scores, lengths = torch.zeros(batch, frames, offset + classes, dtype=dtype)[:, :, offset:], np.full(batch, frames)
     if kind == "best":
@@ -76,13 +76,13 @@ def main(variants):
         driver = SimpleNamespace(get_current_stream=lambda _: 0, get_current_device=lambda card=card: card)
         driver.get_current_target = lambda card=card: GPUTarget("cuda", card, 32)
         triton.runtime.driver.set_active(driver)
-        for rows, dtype, kind in variants:
-            current.update(rows=rows, dtype=str(dtype), kind=kind, again=False)
-            launch(rows, dtype, kind)
+        for nodes, dtype, kind in variants:
+            current.update(nodes=nodes, dtype=str(dtype), kind=kind, again=False)
+            launch(nodes, dtype, kind)
             current.update(again=True)
             # Triton would otherwise build anew for numbers that are 1 or multiples of 16, and for alignments.
-            launch(rows, dtype, kind, batch=1, frames=1, classes=16)
-            launch(rows, dtype, kind, batch=16, frames=15, classes=31, offset=1)
+            launch(nodes, dtype, kind, batch=1, frames=1, classes=16)
+            launch(nodes, dtype, kind, batch=16, frames=15, classes=31, offset=1)
 
 
 if __name__ == "__main__":

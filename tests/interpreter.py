@@ -95,7 +95,8 @@ def _patch_once(function):
 
 
 def _launch(executor, *arguments, **options):
-    _launches.append(Launch(executor.fn.__name__, [value for value in arguments if isinstance(value, torch.Tensor)]))
+    tensors = [value for value in (*arguments, *options.values()) if isinstance(value, torch.Tensor)]
+    _launches.append(Launch(executor.fn.__name__, tensors))
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "All-NaN")
         try:
@@ -129,7 +130,9 @@ def watched(logs=True):
     with (
         patch.multiple(_Builder, create_barrier=_barrier, **(accesses if logs else {})),
         patch.object(interpreter.GridExecutor, "__call__", _launch),
-        patch.multiple(interpreter, _patch_lang=_patch_once, _get_np_dtype=lambda own: _numpy_type_of(own.scalar.name)),
+        patch.multiple(
+            interpreter, _patch_lang=_patch_once, _get_np_dtype=lambda kind: _numpy_type_of(kind.scalar.name)
+        ),
         patch.object(tl.block_type, "__init__", _describe_once),
         # These checks are computed and then dropped, unless Triton is in debug mode.
         patch.object(builder, "options", replace(builder.options, sanitize_overflow=False)),

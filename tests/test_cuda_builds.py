@@ -24,7 +24,9 @@ def builds():
 
 @pytest.mark.parametrize("card", [80, 90])
 def test_every_kernel_compiles(builds, card):
-    launched = {name for module in (engine, windows) for name, own in vars(module).items() if hasattr(own, "arg_names")}
+    launched = {
+        name for module in (engine, windows) for name, value in vars(module).items() if hasattr(value, "arg_names")
+    }
     assert {build["kernel"] for build in builds if build["card"] == card} == launched
 
 
@@ -36,8 +38,8 @@ def test_the_builds_fit_in_registers(builds):
 def test_only_the_vector_goes_through_shared_memory(builds):
     """More means that Triton is moving tiles between threads, at the cost of barriers in the inner loops."""
     for build in builds:
-        gathers = build["kernel"] == "sweep" and build["rows"] in windows.BLOCKS
-        assert build["shared"] <= (8 * build["rows"] if gathers else 256), build
+        gathers = build["kernel"] == "sweep" and build["nodes"] in windows.BLOCKS
+        assert build["shared"] <= (8 * build["nodes"] if gathers else 256), build
 
 
 def test_the_only_atomics_are_on_integers(builds):

@@ -36,7 +36,7 @@ def launches(monkeypatch):
     run = kind.run
 
     def noted(kernel, *arguments, **options):
-        seen.append((kernel.fn.__name__, dict(zip(kernel.arg_names, arguments, strict=True))))
+        seen.append((kernel.fn.__name__, options))
         return run(kernel, *arguments, **options)
 
     monkeypatch.setattr(kind, "run", noted)
@@ -72,18 +72,20 @@ def assert_same_paths(device, log_probs, graphs, lengths=None):
         assert (ours.score, ours.frames, ours.tokens) == (theirs.score, theirs.frames, theirs.tokens)
 
 
-@pytest.mark.parametrize("rows", [*(size + more for size in windows.BLOCKS for more in (0, 1)), 3 * windows.TILE])
-def test_both_sides_of_every_block_size(device, sized, launches, rows):
-    """Each state has four arcs in and out, so it takes one row, and any state is a few arcs from any other."""
-    states, reach = rows - 2, math.ceil(math.log2(rows) / 2)
+@pytest.mark.parametrize("nodes", [*(size + more for size in windows.BLOCKS for more in (0, 1)), 3 * windows.TILE])
+def test_both_sides_of_every_block_size(device, sized, launches, nodes):
+    """Each state has four arcs in and out, so it takes one node, and any state is a few arcs from any other."""
+    states, reach = nodes - 2, math.ceil(math.log2(nodes) / 2)
     arcs = [(arc // 4, arc % states, arc % states % 7, 0.0) for arc in range(4 * states)]
     ends = [3 * states // 4, states - 1]
     arcs = [arc for index, arc in enumerate(arcs) if index not in (4 * end for end in ends)]
     counts = assert_exact(device, as_frame_graph(arcs, dict.fromkeys(ends, 0.0)), sized(4 * reach, reach + 1), 7)
     assert counts[-1] < 0  # the last state's
-    fitting = [block for block in windows.BLOCKS if rows <= block]
-    ran = {(own["all_rows"], own["BLOCK"], own["scratch"] is None) for name, own in launches if name == "sweep"}
-    assert ran == {(rows, min(fitting, default=windows.TILE), bool(fitting))}
+    fitting = [block for block in windows.BLOCKS if nodes <= block]
+    ran = {
+        (given["all_nodes"], given["BLOCK"], given["scratch"] is None) for name, given in launches if name == "sweep"
+    }
+    assert ran == {(nodes, min(fitting, default=windows.TILE), bool(fitting))}
 
 
 @pytest.mark.parametrize(("fan", "classes"), [(5, 1), (16, 2), (17, 1), (65, 3), (300, 300), (1500, 130)])
@@ -118,7 +120,7 @@ def awkward_batch():
 
 @pytest.mark.parametrize("from_logits", [False, True])
 def test_windows_give_what_the_cpu_gives(device, route, launches, monkeypatch, from_logits):
-    monkeypatch.setattr(windows, "WHOLE_CELLS", 0)
+    monkeypatch.setattr(windows, "MAX_WHOLE", 0)
     logits, graphs, lengths = awkward_batch()
     leaves, upstream, results = [logits.requires_grad_(), graphs.scores.requires_grad_()], torch.randn(6), []
     for name, place in [("cuda", device), ("fused", "cpu")]:
@@ -129,12 +131,12 @@ def test_windows_give_what_the_cpu_gives(device, route, launches, monkeypatch, f
         if from_logits and ours.ndim == 3:  # a NaN item's other classes are NaN or not, as the engine finds it
             ours, theirs = ours[[0, 2, 3, 5]], theirs[[0, 2, 3, 5]]
         torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True)
-    swept = [(own["window"], own["scratch"] is None) for name, own in launches if name == "sweep"]
+    swept = [(given["window"], given["scratch"] is None) for name, given in launches if name == "sweep"]
     assert swept == [(window, route == "registers") for window in (0, 1, 2, 1, 0)]
 
 
 def test_ties_fall_as_on_the_cpu_across_windows(device, route, sized, monkeypatch):
-    monkeypatch.setattr(windows, "WHOLE_CELLS", 0)
+    monkeypatch.setattr(windows, "MAX_WHOLE", 0)
     rng, graphs = random.Random(0), []
     for item in range(sized(40, 4)):
         count, classes = [(90, 12), (300, 1), (8, 12), (8, 2)][item % 4]
@@ -161,7 +163,7 @@ def test_offsets_past_32_bits(device, axis):
     if device.type == "cuda" and torch.cuda.mem_get_info()[0] < 2**33:
         pytest.skip("needs 8 GiB free")
     torch._C._set_deterministic_algorithms(False)  # or the memory between the scores would be touched
-    strides = [2**30 if own == axis else stride for own, stride in enumerate([9, 3, 1])]
+    strides = [2**30 if index == axis else stride for index, stride in enumerate([9, 3, 1])]
     plain = scores(3, 3, 3, dtype=torch.float16).detach()
     spread = torch.empty_strided((3, 3, 3), strides, dtype=torch.float16, device=device).copy_(plain).requires_grad_()
     losses = gtc.gtc_loss(spread, [[2]] * 3, reduction="none", engine="cuda", from_logits=True)
@@ -203,9 +205,9 @@ def test_a_second_derivative_is_an_error_and_not_zero(device):
         (gradient.square().sum() + log_probs.sum()).backward()
 
 
-def test_too_many_rows_are_refused(device, monkeypatch):
-    monkeypatch.setattr("gtc_k2.engines.cuda.plan.MAX_ROWS", 11)
-    with pytest.raises(ValueError, match=r"need 12 rows.*engine='fused'"):
+def test_too_many_nodes_are_refused(device, monkeypatch):
+    monkeypatch.setattr("gtc_k2.engines.cuda.plan.MAX_NODES", 11)
+    with pytest.raises(ValueError, match=r"need 12 nodes.*engine='fused'"):
         gtc.gtc_loss(torch.zeros(2, 2, 3, device=device), [[1], [1, 2]], engine="cuda")
 
 

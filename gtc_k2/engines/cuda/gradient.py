@@ -19,7 +19,7 @@ from gtc_k2.engines.cuda.language import (
     flat,
     kernel,
     load_scattered,
-    own_frames,
+    program_frames,
     words,
 )
 from gtc_k2.engines.cuda.posteriors import ONE
@@ -48,34 +48,41 @@ def write_gradient(
     classes: tl.int32,
     REAL: tl.constexpr,
 ) -> None:
-    """Each frame is its posteriors, less the softmax if there are ``logits``, times its item's scale."""
-    item, first = own_frames(frames)
+    """The gradient of the scores. The softmax is subtracted only if there are ``logits``::
+
+    gradient[item, t, k] = upstream[item] * factor[item] * (posterior[item, t, k] - softmax(logits[item, t])[k])
+    """
+    item, first = program_frames(frames)
     header = plan + item * HEADER
-    frame, lane = first + tl.arange(0, FRAMES)[:, None], tl.arange(0, TILE)[None, :]
+    frame = first + tl.arange(0, FRAMES)[:, None]
+    lane = tl.arange(0, TILE)[None, :]
     scale = _scale(header, totals + item, upstream + item * upstream_stride).to(REAL)
-    counts = frame < tl.where(scale == 0, 0, tl.load(header + LENGTH))
+    has_gradient = frame < tl.where(scale == 0, 0, tl.load(header + LENGTH))
     target = gradient + item * gradient_item_stride + frame * gradient_frame_stride
     if logits is not None:
         source = logits + item * item_stride + frame * frame_stride
-        normaliser = tl.load(normalisers + item * steps + frame, counts, 0.0)
+        normaliser = tl.load(normalisers + item * steps + frame, has_gradient, 0.0)
 
     for start in range(0, classes, TILE):
         label = start + lane
         values = tl.zeros([FRAMES, TILE], REAL)
         if logits is not None:
-            own = load_scattered(source + label.to(tl.int64) * class_stride, counts & (label < classes), 0.0).to(REAL)
-            values = tl.where(counts, -scale * softmax(own, normaliser), values)
+            frame_logits = load_scattered(
+                source + label.to(tl.int64) * class_stride, has_gradient & (label < classes), 0.0
+            ).to(REAL)
+            values = tl.where(has_gradient, -scale * softmax(frame_logits, normaliser), values)
         tl.store(target + label, values, (frame < frames) & (label < classes))
     # Other threads now write the graph's classes again, and theirs must be the last word.
     tl.debug_barrier()
 
-    labels, columns = words(plan, header, CLASSES), tl.load(header + COLUMNS)
-    fixed = posteriors + tl.load(header + POSTERIORS) + frame * columns
+    labels = words(plan, header, CLASSES)
+    columns = tl.load(header + COLUMNS)
+    fixed_point = posteriors + tl.load(header + POSTERIORS) + frame * columns
     for start in range(0, columns.to(tl.int32), TILE):
         column = start + lane
         label = tl.load(labels + column, column < columns, -1)
-        present = counts & (label >= 0)
-        values = tl.load(fixed + column, present, 0).to(REAL) * (1 / ONE)
+        present = has_gradient & (label >= 0)
+        values = tl.load(fixed_point + column, present, 0).to(REAL) * (1 / ONE)
         if logits is not None:
             values -= softmax(
                 load_scattered(source + label.to(tl.int64) * class_stride, present, 0.0).to(REAL), normaliser
@@ -93,6 +100,7 @@ def write_arc_gradient(
     count_shift: tl.int64,
     gradient: Tensor,
 ) -> None:
+    """The gradient of the arcs' scores: each arc's expected count times its item's scale."""
     item = tl.program_id(0).to(tl.int64)
     header = plan + item * HEADER
     scale = _scale(header, totals + item, upstream + item * upstream_stride) * (1 / ONE)

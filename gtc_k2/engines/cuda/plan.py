@@ -11,18 +11,18 @@ from gtc_k2.engines.cuda import tables
 from gtc_k2.graphs.ragged import RaggedArcs
 from gtc_k2.native.threads import share_tasks
 
-MAX_ROWS = 2**26
+MAX_NODES = 2**26
 _ARCS_PER_THREAD = 4000  # the device idles while the tables are written, so they are worth a few threads
 
 
 @dataclass
-class Plan:
+class DevicePlan:
     """A batch on the device.
 
     Attributes:
         buffer: int64. The items' headers, the arcs' weights if they are on the host, and the items' tables.
         weights: float64, by arc; None if all are 0 and no kernel needs to tell the arcs apart.
-        rows: The rows of all items, and ``most_rows`` those of the largest.
+        nodes: The nodes of all items, and ``most_nodes`` those of the largest.
         steps: One for each frame of the longest item, and one for the final arcs.
         posteriors: The items' frames times their columns, summed.
     """
@@ -30,41 +30,50 @@ class Plan:
     buffer: torch.Tensor
     weights: torch.Tensor | None
     batch: int
-    rows: int
-    most_rows: int
+    nodes: int
+    most_nodes: int
     steps: int
     posteriors: int
 
 
 def upload(
     graphs: RaggedArcs, lengths: np.ndarray, factors: np.ndarray, scores: torch.Tensor, names_arcs: bool
-) -> Plan:
-    """The plan for the device and the classes of ``scores``. Nothing here waits for the device."""
-    batch, classes, structure = len(lengths), scores.shape[2], graphs.structure()
-    headers, threads = np.empty((batch, tables.HEADER), np.int64), min(batch, graphs.num_arcs // _ARCS_PER_THREAD)
+) -> DevicePlan:
+    """Send a batch to the device of ``scores``, without waiting for it.
+
+    ``names_arcs`` asks for tables that tell the arcs apart even if none has a weight.
+    """
+    batch = len(lengths)
+    classes = scores.shape[2]
+    structure = graphs.structure()
+    headers = np.empty((batch, tables.HEADER), np.int64)
+    threads = min(batch, graphs.num_arcs // _ARCS_PER_THREAD)
     numbering = tables.empty_numbering(len(graphs.arc_splits), graphs.num_arcs)
-    share_tasks(tables.number_rows, threads, structure, numbering, headers)
-    own_rows = headers[:, tables.ROWS].tolist()
-    *first_rows, rows = accumulate(own_rows, initial=0)
-    if rows > MAX_ROWS:
+    share_tasks(tables.number_nodes, threads, structure, numbering, headers)
+    item_nodes = headers[:, tables.NODES].tolist()
+    *first_nodes, nodes = accumulate(item_nodes, initial=0)
+    if nodes > MAX_NODES:
         raise ValueError(
-            f"the graphs need {rows:,} rows on the GPU, and the limit is {MAX_ROWS:,}; "
+            f"the graphs need {nodes:,} nodes on the GPU, and the limit is {MAX_NODES:,}; "
             "use smaller batches or engine='fused'"
         )
-    (_, used, used_splits, posterior_splits), _, _ = plan_batch(graphs, lengths, classes)
-    headers[:, tables.LENGTH], headers[:, tables.POSTERIORS] = lengths, posterior_splits[:-1]
-    headers[:, tables.FIRST_ROW], headers[:, tables.FACTOR] = first_rows, factors.view(np.int64)
+    plan, _, _ = plan_batch(graphs, lengths, classes)
+    headers[:, tables.LENGTH] = lengths
+    headers[:, tables.POSTERIORS] = plan.posterior_splits[:-1]
+    headers[:, tables.FIRST_NODE] = first_nodes
+    headers[:, tables.FACTOR] = factors.view(np.int64)
 
     on_host = graphs.scores.is_cpu
     weights = graphs.weights() if on_host else np.empty(0)
     weighted = names_arcs or not on_host or bool(weights.any())
-    planes, start = tables.PLANES if weighted else tables.ARCS, headers.size + weighted * len(weights)
-    size = start + (planes * rows + int(used_splits[-1]) + 1) // 2
+    planes = tables.PLANES if weighted else tables.ARCS
+    start = headers.size + weighted * len(weights)
+    size = start + (planes * nodes + int(plan.class_splits[-1]) + 1) // 2
     # Torch keeps a pinned block out of use until the copies that read it are done, so none is held here.
     staging = torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=scores.is_cuda)
     host = staging.numpy()
-    inputs = structure, numbering, headers, used, used_splits, classes, planes
-    share_tasks(tables.write_tables, threads, *inputs, host.view(np.int32), 2 * start)
+    target = tables.Tables(host.view(np.int32), 2 * start, planes, classes)
+    share_tasks(tables.write_tables, threads, structure, numbering, headers, plan, target)
     host[: headers.size] = headers.ravel()
     if weighted:
         host[headers.size : start] = weights.view(np.int64)
@@ -74,4 +83,5 @@ def upload(
     if not on_host:
         on_device = graphs.scores.detach().to(scores.device, torch.float64).contiguous()
     steps = int(lengths.max(initial=0)) + 1
-    return Plan(buffer, on_device, batch, rows, max(own_rows, default=0), steps, int(posterior_splits[-1]))
+    posteriors = int(plan.posterior_splits[-1])
+    return DevicePlan(buffer, on_device, batch, nodes, max(item_nodes, default=0), steps, posteriors)

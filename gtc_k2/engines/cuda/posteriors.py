@@ -1,23 +1,26 @@
-"""The posteriors of the graphs' own classes and the expected counts of their arcs, from a window's trellis.
+"""The posteriors of each graph's classes and the expected counts of their arcs, from a window's trellis.
 
 They are added up as 64-bit integers, whose sum does not depend on the order in which the threads arrive.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gtc_k2.engines.cuda.language import (
     COLUMNS,
-    FIRST_ROW,
+    FIRST_NODE,
     FRAMES,
     HEADER,
     INF,
     LENGTH,
+    NODE_COLUMNS,
+    NODES,
     PARTNERS,
     POSTERIORS,
-    ROW_COLUMNS,
-    ROWS,
     TABLE,
+    Graph,
     MaybeTensor,
     Tensor,
     Tuple,
@@ -27,8 +30,8 @@ from gtc_k2.engines.cuda.language import (
     join_sums,
     kernel,
     load_scattered,
-    own_frames,
-    read_cells,
+    program_frames,
+    read_in_arcs,
     words,
 )
 
@@ -36,11 +39,19 @@ ONE = tl.constexpr(2.0**62)  # a posterior of 1
 TILE = tl.constexpr(128)
 
 
+class Vectors(NamedTuple):
+    """For each of a program's `FRAMES` steps, where the trellis has the two vectors that the step's arcs join."""
+
+    alpha: Tensor
+    beta: Tensor
+    present: Tensor  # whether the item has this step in this window
+
+
 @kernel
 def add_posteriors(
     plan: Tensor,
     weights: MaybeTensor,
-    all_rows: tl.int64,
+    all_nodes: tl.int64,
     window: tl.int64,
     span: tl.int64,
     trellis: Tensor,
@@ -51,55 +62,64 @@ def add_posteriors(
 ) -> None:
     """Add to ``posteriors``, ``[frames, columns]`` for each item, and to ``arc_counts`` unless it is None.
 
+    With ``alpha`` and ``beta`` as in `sweep`, where ``beta[t]`` includes the score of frame ``t``::
+
+        share[t, arc] = exp(alpha[t, source] + w + beta[t, destination, label]) / (the sum of that over all arcs)
+        posterior[t, k] = sum over arcs with label k of share[t, arc]
+        count[arc] = sum over t of share[t, arc]
+
     Each step is normalised by its own sum, which cancels the rounding that the sweeps built up. Counts are
     shifted right by ``count_shift`` bits, so that all the steps together cannot overflow.
     """
-    item, first = own_frames(span)
+    item, first = program_frames(span)
     header = plan + item * HEADER
     length = tl.load(header + LENGTH)
     if window * span + first <= length:
-        table, rows = words(plan, header, TABLE), tl.load(header + ROWS)
-        place = first + tl.arange(0, FRAMES)
-        step = window * span + place
-        before = trellis + place * all_rows + tl.load(header + FIRST_ROW)
-        vectors = before, before + span * all_rows, (place < span) & (step <= length)
-        lane, height = tl.arange(0, TILE), rows.to(tl.int32)
+        graph = Graph(words(plan, header, TABLE), tl.load(header + NODES))
+        step_in_window = first + tl.arange(0, FRAMES)
+        step = window * span + step_in_window
+        alpha = trellis + step_in_window * all_nodes + tl.load(header + FIRST_NODE)
+        vectors = Vectors(alpha, alpha + span * all_nodes, (step_in_window < span) & (step <= length))
+        lane = tl.arange(0, TILE)
+        nodes = graph.nodes.to(tl.int32)
 
-        peak, total = tl.full([FRAMES, TILE], -INF, tl.float64), tl.zeros([FRAMES, TILE], REAL)
-        for start in range(0, height, TILE):
-            paths, _ = _paths_through(table, rows, start + lane, weights, vectors)
+        peak = tl.full([FRAMES, TILE], -INF, tl.float64)
+        total = tl.zeros([FRAMES, TILE], REAL)
+        for start in range(0, nodes, TILE):
+            paths, _ = _paths_through(graph, start + lane, weights, vectors)
             peak, total = add_terms(peak, total, paths)
         shift, mass = join_sums(peak, total)
         # The mass is 0 where there is no path, and NaN where a score was.
         scale = ONE / mass[:, None, None]
 
-        own = posteriors + tl.load(header + POSTERIORS) + step * tl.load(header + COLUMNS)
-        for start in range(0, height, TILE):
-            row = start + lane
-            paths, arcs = _paths_through(table, rows, row, weights, vectors)
+        frame_posteriors = posteriors + tl.load(header + POSTERIORS) + step * tl.load(header + COLUMNS)
+        for start in range(0, nodes, TILE):
+            node = start + lane
+            paths, arcs = _paths_through(graph, node, weights, vectors)
             shares = exp((paths - shift[:, None, None]).to(REAL)) * scale
             shares = tl.where(shares > 0, shares, 0.0)
-            by_row = tl.sum(shares, 1).to(tl.int64)
-            columns = tl.load(table + ROW_COLUMNS * rows + row, row < height, 0)
-            _add(own[:, None] + columns[None, :], tl.where((step < length)[:, None], by_row, 0))
+            by_node = tl.sum(shares, 1).to(tl.int64)
+            columns = tl.load(graph.table + NODE_COLUMNS * graph.nodes + node, node < nodes, 0)
+            _add(frame_posteriors[:, None] + columns[None, :], tl.where((step < length)[:, None], by_node, 0))
             if arc_counts is not None:
                 _add(arc_counts + arcs, tl.sum(shares.to(tl.int64) >> count_shift, 0))
 
 
 @triton.jit
-def _add(places: Tensor, amounts: Tensor) -> None:
-    """Most amounts are 0, since few rows matter in any one frame."""
-    tl.atomic_add(flat(places), flat(amounts), flat(amounts > 0), "relaxed")
+def _add(addresses: Tensor, amounts: Tensor) -> None:
+    """Add atomically. Most amounts are 0 and are skipped, since few nodes matter in any one frame."""
+    tl.atomic_add(flat(addresses), flat(amounts), flat(amounts > 0), "relaxed")
 
 
 @triton.jit
-def _paths_through(table: Tensor, rows: Tensor, row: Tensor, weights: MaybeTensor, vectors: Tuple) -> Tuple:
-    """``[FRAMES, WIDTH, len(row)]``, the log weight of all paths that take a forward cell, and the cells' arcs."""
-    before, after, taken = vectors
-    sources, arcs, arc_weights = read_cells(table, rows, 0, row, row < rows, weights)
-    partners = tl.load(table + PARTNERS * rows + row, row < rows, 0)
-    present = taken[:, None, None] & (sources > 0)[None, :, :]
-    paths = load_scattered(before[:, None, None] + sources[None, :, :], present, -INF)
+def _paths_through(graph: Graph, node: Tensor, weights: MaybeTensor, vectors: Vectors) -> Tuple:
+    """The log weight of all paths through each in-arc, as ``[FRAMES, WIDTH, len(node)]``, and the arcs' numbers."""
+    table, nodes = graph
+    sources, arcs, arc_weights = read_in_arcs(graph, 0, node, node < nodes, weights)
+    partners = tl.load(table + PARTNERS * nodes + node, node < nodes, 0)
+    present = vectors.present[:, None, None] & (sources > 0)[None, :, :]
+    paths = load_scattered(vectors.alpha[:, None, None] + sources[None, :, :], present, -INF)
     if weights is not None:
         paths += arc_weights[None, :, :]
-    return paths + load_scattered(after[:, None] + partners[None, :], taken[:, None], -INF)[:, None, :], arcs
+    beta = load_scattered(vectors.beta[:, None] + partners[None, :], vectors.present[:, None], -INF)
+    return paths + beta[:, None, :], arcs

@@ -15,7 +15,7 @@ from gtc_k2.engines.cuda.language import (
     join_sums,
     kernel,
     load_scattered,
-    own_frames,
+    program_frames,
 )
 
 TILE = tl.constexpr(128)
@@ -34,13 +34,14 @@ def write_normalisers(
     REAL: tl.constexpr,
 ) -> None:
     """Each frame's ``logsumexp``, into ``[batch, steps]``. It is NaN if the frame has a NaN or +inf, or only -inf."""
-    item, first = own_frames(steps)
+    item, first = program_frames(steps)
     length = tl.load(plan + item * HEADER + LENGTH)
     if first < length:
         frame = first + tl.arange(0, FRAMES)
         logits = (scores + item * item_stride + frame * frame_stride)[:, None, None]
         lane = (tl.arange(0, WIDTH)[:, None] * TILE + tl.arange(0, TILE)[None, :])[None, :, :]
-        peak, total = tl.full([FRAMES, TILE], -INF, REAL), tl.zeros([FRAMES, TILE], REAL)
+        peak = tl.full([FRAMES, TILE], -INF, REAL)
+        total = tl.zeros([FRAMES, TILE], REAL)
         for start in range(0, classes, WIDTH * TILE):
             label = start + lane
             present = (frame < length)[:, None, None] & (label < classes)

@@ -1,29 +1,33 @@
-"""The recursion over frames, with one program for each item and direction.
+"""The forward and backward sweeps over the frames, with one program for each item and direction.
 
 Values are logs in float64, so that no state is lost however far it lies below the best, and no score is too
-large. Only differences from a row's largest term go through ``exp`` and ``log``, in the type ``REAL``.
+large. Only differences from a node's largest term go through ``exp`` and ``log``, in the type ``REAL``.
 
 Step ``t`` takes frame ``t``, and step ``length`` the final arcs. The *trellis* holds, for each step of a
-*window*, the two vectors that the step's arcs join. The *edges* hold the vectors between windows.
+*window*, the ``alpha`` and ``beta`` that the step's arcs join. The *checkpoints* hold them between windows.
 """
+
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
 from gtc_k2.engines.cuda.language import (
-    FINAL_ROW,
-    FIRST_ROW,
+    FINAL_NODE,
+    FIRST_NODE,
     FOLLOWING,
     HEADER,
     INF,
     LABELS,
     LENGTH,
+    NODES,
     ROUNDING_32,
     ROUNDING_64,
     ROUNDS,
-    ROWS,
     TABLE,
     WIDTH,
+    Frames,
+    Graph,
     MaybeTensor,
     Tensor,
     Tuple,
@@ -33,9 +37,35 @@ from gtc_k2.engines.cuda.language import (
     flat,
     kernel,
     load_scattered,
-    read_cells,
+    read_in_arcs,
     words,
 )
+
+
+class Course(NamedTuple):
+    """The steps that one program takes."""
+
+    direction: Tensor  # 0 for alpha and 1 for beta
+    frame: Tensor  # the frame whose scores its first step adds
+    sign: Tensor  # how the frame changes with each step
+    steps: Tensor
+    rounds: Tensor  # of merging, in each step
+
+
+class Ends(NamedTuple):
+    """The checkpoints on either side of a window."""
+
+    begins: Tensor  # whether paths begin in this window, which then reads no checkpoint
+    entry: Tensor
+    exit: Tensor
+
+
+class Trellis(NamedTuple):
+    """Where a program writes its vector before each step."""
+
+    first: Tensor
+    stride: Tensor
+    keeps: Tensor  # whether it writes at all
 
 
 @kernel
@@ -48,10 +78,10 @@ def sweep(
     class_stride: tl.int64,
     normalisers: MaybeTensor,
     steps: tl.int64,
-    all_rows: tl.int64,
+    all_nodes: tl.int64,
     window: tl.int64,
     span: tl.int64,
-    edges: Tensor,
+    checkpoints: Tensor,
     trellis: Tensor,
     keeps: tl.int32,
     scratch: MaybeTensor,
@@ -64,35 +94,48 @@ def sweep(
 ) -> None:
     """Take the steps of one window. The forward program that takes an item's last step writes its results.
 
+    With scores ``y`` and arc weights ``w``, for a state ``s`` and a label ``k`` that enters it::
+
+        alpha[t + 1, s] = logsumexp over arcs r -> s of (alpha[t, r] + w + y[t, label])
+        beta[t - 1, s, k] = y[t - 1, k] + logsumexp over arcs s -> u of (w + beta[t, u, label])
+        total = alpha[length + 1, final]
+
+    They start from ``alpha[0, start] = 0`` and ``beta[length, final] = 0``. The final arcs score no frame.
+
     Args:
         normalisers: ``[batch, steps]`` if the scores are logits, or None.
-        edges: ``[windows + 1, 2, all_rows]``.
-        trellis: ``[directions, span, all_rows]``, written if it ``keeps``.
-        scratch: ``[directions, 2, all_rows]``; None if every item's rows fit in ``BLOCK``.
-        BEST: Takes the maximum in place of the sum.
+        checkpoints: ``[windows + 1, 2, all_nodes]``.
+        trellis: ``[directions, span, all_nodes]``, written if it ``keeps``.
+        scratch: ``[directions, 2, all_nodes]``; None if every item's nodes fit in ``BLOCK``.
+        BEST: Takes the maximum in place of ``logsumexp``, which is the Viterbi algorithm.
     """
-    item, direction = tl.program_id(0).to(tl.int64), tl.program_id(1)
+    item = tl.program_id(0).to(tl.int64)
+    direction = tl.program_id(1)
     header = plan + item * HEADER
-    length, start = tl.load(header + LENGTH), window * span
+    length = tl.load(header + LENGTH)
+    start = window * span
     if start <= length:
-        first_row = tl.load(header + FIRST_ROW)
+        first_node = tl.load(header + FIRST_NODE)
         stop = tl.minimum(start + span, length + 1)
-        forward, sign = direction == 0, 1 - 2 * direction
+        forward = direction == 0
+        sign = 1 - 2 * direction
         step = tl.where(forward, start, stop - 1)
         begins = step == tl.where(forward, 0, length)
-        entry = edges + ((window + direction) * 2 + direction) * all_rows + first_row
-        ends = begins, entry, entry + sign * 2 * all_rows
-        graph = words(plan, header, TABLE), tl.load(header + ROWS), tl.load(header + ROUNDS).to(tl.int32), direction
-        frames = scores + item * item_stride, frame_stride, class_stride, length
-        course = (step - direction).to(tl.int32), sign, (stop - start).to(tl.int32)
-        kept = trellis + (direction * span + step - start) * all_rows + first_row, sign * all_rows, keeps != 0
-        final_row = tl.load(header + FINAL_ROW)
+        entry = checkpoints + ((window + direction) * 2 + direction) * all_nodes + first_node
+        ends = Ends(begins, entry, entry + sign * 2 * all_nodes)
+        graph = Graph(words(plan, header, TABLE), tl.load(header + NODES))
+        rounds = tl.load(header + ROUNDS).to(tl.int32)
+        frames = Frames(scores + item * item_stride, frame_stride, class_stride, length)
+        course = Course(direction, (step - direction).to(tl.int32), sign, (stop - start).to(tl.int32), rounds)
+        first_vector = trellis + (direction * span + step - start) * all_nodes + first_node
+        kept = Trellis(first_vector, sign * all_nodes, keeps != 0)
+        final_node = tl.load(header + FINAL_NODE)
         if scratch is None:
-            total = _in_registers(graph, weights, frames, course, ends, kept, final_row, BLOCK, REAL, BEST)
+            total = _in_registers(graph, weights, frames, course, ends, kept, final_node, BLOCK, REAL, BEST)
         else:
-            vectors = scratch + direction * 2 * all_rows + first_row
-            pair = vectors, vectors + all_rows
-            total = _in_memory(graph, weights, frames, course, ends, kept, final_row, pair, BLOCK, REAL, BEST)
+            vectors = scratch + direction * 2 * all_nodes + first_node
+            pair = vectors, vectors + all_nodes
+            total = _in_memory(graph, weights, frames, course, ends, kept, final_node, pair, BLOCK, REAL, BEST)
         if forward & (stop > length):
             if normalisers is not None:
                 total -= _sum_of(normalisers + item * steps, length, BLOCK)
@@ -104,27 +147,27 @@ def sweep(
 
 @triton.jit
 def _in_registers(
-    graph: Tuple,
+    graph: Graph,
     weights: MaybeTensor,
-    frames: Tuple,
-    course: Tuple,
-    ends: Tuple,
-    kept: Tuple,
-    final_row: Tensor,
+    frames: Frames,
+    course: Course,
+    ends: Ends,
+    kept: Trellis,
+    final_node: Tensor,
     BLOCK: tl.constexpr,
     REAL: tl.constexpr,
     BEST: tl.constexpr,
 ) -> Tensor:
-    """The vector never leaves the program, and nothing that is stored is read again, so nothing can race."""
-    table, rows, rounds, direction = graph
-    frame, sign, count = course
+    """The sweep for up to ``BLOCK`` nodes. Nothing that it stores is read again, so nothing can race."""
+    table, nodes = graph
+    direction, frame, sign, count, rounds = course
     target, target_stride, keeps = kept
-    row = tl.arange(0, BLOCK)
-    present = row < rows
-    sources, _, arc_weights = read_cells(table, rows, direction, row, present, weights)
-    labels = tl.load(table + (LABELS + direction) * rows + row, present, -1)
-    following = tl.load(table + (FOLLOWING + direction) * rows + row, present, 0)
-    values = _entry(ends, row, present)
+    node = tl.arange(0, BLOCK)
+    present = node < nodes
+    sources, _, arc_weights = read_in_arcs(graph, direction, node, present, weights)
+    labels = tl.load(table + (LABELS + direction) * nodes + node, present, -1)
+    following = tl.load(table + (FOLLOWING + direction) * nodes + node, present, 0)
+    values = _entry(ends, node, present)
     valid = _is_valid(values, arc_weights, weights)
 
     # A load takes longer than a step, so scores are asked for a few frames before they are needed.
@@ -134,10 +177,10 @@ def _in_registers(
     for first in range(0, count, AHEAD):
         arrived = coming.to(REAL)
         coming = _scores_at(frames, frame + sign * (first + AHEAD + ahead), labels[None, :])
-        for place in range(tl.minimum(count - first, AHEAD)):
-            tl.store(target + row, values, present & keeps)
+        for index in range(tl.minimum(count - first, AHEAD)):
+            tl.store(target + node, values, present & keeps)
             target += target_stride
-            emitted = tl.sum(tl.where(ahead == place, arrived, 0.0), 0)
+            emitted = tl.sum(tl.where(ahead == index, arrived, 0.0), 0)
             valid &= emitted < INF
             terms = _gather(values, sources)
             if weights is not None:
@@ -147,72 +190,73 @@ def _in_registers(
                 values += tl.where(direction == 0, emitted, 0.0)
                 emitted = tl.where(direction == 0, 0.0, emitted)
                 for done in range(rounds):
-                    values = _combine(_gather(values, _merged_rows(row, following, done)), REAL, BEST)
+                    values = _combine(_gather(values, _merged_nodes(node, following, done)), REAL, BEST)
             values += emitted
 
     values = tl.where(tl.min(valid.to(tl.int32), 0) > 0, values, float("nan"))
-    tl.store(ends[2] + row, values, present)
-    return tl.sum(tl.where(row == final_row, values, 0.0), 0)
+    tl.store(ends.exit + node, values, present)
+    return tl.sum(tl.where(node == final_node, values, 0.0), 0)
 
 
 @triton.jit
 def _in_memory(
-    graph: Tuple,
+    graph: Graph,
     weights: MaybeTensor,
-    frames: Tuple,
-    course: Tuple,
-    ends: Tuple,
-    kept: Tuple,
-    final_row: Tensor,
+    frames: Frames,
+    course: Course,
+    ends: Ends,
+    kept: Trellis,
+    final_node: Tensor,
     pair: Tuple,
     BLOCK: tl.constexpr,
     REAL: tl.constexpr,
     BEST: tl.constexpr,
 ) -> Tensor:
-    """Any number of rows, a block at a time. Each pass reads one vector, writes the other, and ends in a barrier."""
-    table, rows, rounds, direction = graph
-    frame, sign, count = course
+    """The sweep for any number of nodes. Each pass reads one of ``pair``, writes the other, and ends in a barrier."""
+    table, nodes = graph
+    direction, frame, sign, count, rounds = course
     target, target_stride, keeps = kept
     read, written = pair
-    lane, height = tl.arange(0, BLOCK), rows.to(tl.int32)
+    lane = tl.arange(0, BLOCK)
+    node_count = nodes.to(tl.int32)
     valid = tl.full([BLOCK], True, tl.int1)
-    for first in range(0, height, BLOCK):
-        row = first + lane
-        _, _, arc_weights = read_cells(table, rows, direction, row, row < height, weights)
-        values = _entry(ends, row, row < height)
+    for first in range(0, node_count, BLOCK):
+        node = first + lane
+        _, _, arc_weights = read_in_arcs(graph, direction, node, node < node_count, weights)
+        values = _entry(ends, node, node < node_count)
         valid &= _is_valid(values, arc_weights, weights)
-        tl.store(read + row, values, row < height)
+        tl.store(read + node, values, node < node_count)
     tl.debug_barrier()
 
     for _step in range(count):
         for done in range(rounds + 1):
-            for first in range(0, height, BLOCK):
-                row = first + lane
-                present = row < height
+            for first in range(0, node_count, BLOCK):
+                node = first + lane
+                present = node < node_count
                 if done == 0:
-                    tl.store(target + row, tl.load(read + row, present & keeps), present & keeps)
-                    sources, _, arc_weights = read_cells(table, rows, direction, row, present, weights)
+                    tl.store(target + node, tl.load(read + node, present & keeps), present & keeps)
+                    sources, _, arc_weights = read_in_arcs(graph, direction, node, present, weights)
                     terms = load_scattered(read + sources, present[None, :], -INF) + arc_weights
                 else:
-                    following = tl.load(table + (FOLLOWING + direction) * rows + row, present, 0)
-                    terms = load_scattered(read + _merged_rows(row, following, done - 1), present[None, :], -INF)
+                    following = tl.load(table + (FOLLOWING + direction) * nodes + node, present, 0)
+                    terms = load_scattered(read + _merged_nodes(node, following, done - 1), present[None, :], -INF)
                 values = _combine(terms, REAL, BEST)
                 if done == direction * rounds:
-                    labels = tl.load(table + (LABELS + direction) * rows + row, present, -1)
+                    labels = tl.load(table + (LABELS + direction) * nodes + node, present, -1)
                     emitted = _scores_at(frames, frame, labels).to(REAL)
                     valid &= emitted < INF
                     values += emitted
-                tl.store(written + row, values, present)
+                tl.store(written + node, values, present)
             tl.debug_barrier()
             read, written = written, read
         frame += sign
         target += target_stride
 
-    spoiled = tl.where(tl.min(valid.to(tl.int32), 0) > 0, 0.0, float("nan"))
-    for first in range(0, height, BLOCK):
-        row = first + lane
-        tl.store(ends[2] + row, tl.load(read + row, row < height) + spoiled, row < height)
-    return tl.load(read + final_row) + spoiled
+    nan_or_zero = tl.where(tl.min(valid.to(tl.int32), 0) > 0, 0.0, float("nan"))
+    for first in range(0, node_count, BLOCK):
+        node = first + lane
+        tl.store(ends.exit + node, tl.load(read + node, node < node_count) + nan_or_zero, node < node_count)
+    return tl.load(read + final_node) + nan_or_zero
 
 
 @triton.jit
@@ -227,36 +271,35 @@ def _combine(terms: Tensor, REAL: tl.constexpr, BEST: tl.constexpr) -> Tensor:
 
 @triton.jit
 def _gather(values: Tensor, sources: Tensor) -> Tensor:
-    """``values[sources]``. Flat, it is one trip through shared memory for all cells."""
+    """``values[sources]``. Flat, it is one trip through shared memory for all in-arcs."""
     return tl.reshape(tl.gather(values, flat(sources), 0), sources.shape)
 
 
 @triton.jit
-def _merged_rows(row: Tensor, following: Tensor, done: Tensor) -> Tensor:
-    """``[WIDTH, len(row)]``: the rows that each row adds up after ``done`` rounds of merging."""
+def _merged_nodes(node: Tensor, following: Tensor, done: Tensor) -> Tensor:
+    """``[WIDTH, len(node)]``: the nodes that each node adds up after ``done`` rounds of merging."""
     tl.static_assert(WIDTH == 4)
     distance = tl.arange(0, WIDTH)[:, None] << (2 * done)
-    return tl.where(distance <= following[None, :], row[None, :] + distance, 0)
+    return tl.where(distance <= following[None, :], node[None, :] + distance, 0)
 
 
 @triton.jit
-def _scores_at(frames: Tuple, frame: Tensor, labels: Tensor) -> Tensor:
-    """0 for a row without a label, and outside the item's frames."""
+def _scores_at(frames: Frames, frame: Tensor, labels: Tensor) -> Tensor:
+    """The scores of ``labels`` in ``frame``: 0 for a node without a label, and outside the item's frames."""
     scores, frame_stride, class_stride, length = frames
-    places = scores + labels.to(tl.int64) * class_stride + frame.to(tl.int64) * frame_stride
-    return load_scattered(places, (labels >= 0) & ((frame >= 0) & (frame < length)), 0.0)
+    addresses = scores + labels.to(tl.int64) * class_stride + frame.to(tl.int64) * frame_stride
+    return load_scattered(addresses, (labels >= 0) & ((frame >= 0) & (frame < length)), 0.0)
 
 
 @triton.jit
-def _entry(ends: Tuple, row: Tensor, present: Tensor) -> Tensor:
+def _entry(ends: Ends, node: Tensor, present: Tensor) -> Tensor:
     """The vector before the window's first step."""
-    begins, entry, _ = ends
-    return tl.where(begins & (row == 1), 0.0, tl.load(entry + row, present & ~begins, -INF))
+    return tl.where(ends.begins & (node == 1), 0.0, tl.load(ends.entry + node, present & ~ends.begins, -INF))
 
 
 @triton.jit
 def _is_valid(values: Tensor, arc_weights: Tensor, weights: MaybeTensor) -> Tensor:
-    """Whether a row has no NaN or +inf. A window that met one leaves NaN in its edge."""
+    """Whether a node has no NaN or +inf. A window that met one leaves NaN in its checkpoint."""
     valid = values < INF
     if weights is not None:
         valid &= tl.sum(tl.where(arc_weights < INF, 0, 1), 0) == 0
@@ -267,6 +310,6 @@ def _is_valid(values: Tensor, arc_weights: Tensor, weights: MaybeTensor) -> Tens
 def _sum_of(values: Tensor, count: Tensor, BLOCK: tl.constexpr) -> Tensor:
     sums = tl.zeros([BLOCK], tl.float64)
     for first in range(0, count, BLOCK):
-        place = first + tl.arange(0, BLOCK)
-        sums += tl.load(values + place, place < count, 0.0)
+        index = first + tl.arange(0, BLOCK)
+        sums += tl.load(values + index, index < count, 0.0)
     return tl.sum(sums, 0)

@@ -2,58 +2,81 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 import triton.language as tl
 
-from gtc_k2.engines.cuda.plan import Plan
+from gtc_k2.engines.cuda.plan import DevicePlan
 from gtc_k2.engines.cuda.sweeps import sweep
+from gtc_k2.engines.job import result_type
 
-# The rows that a program can hold, and its warps. A thread with few rows finishes a step soonest.
+# The nodes that a program can hold, and its warps. A thread with few nodes finishes a step soonest.
 BLOCKS = {128: 4, 256: 8, 512: 16, 1024: 16, 2048: 16}
-TILE, TILE_WARPS = 1024, 16  # for more rows than that
-WHOLE_CELLS = 2**27  # a trellis up to this size is kept whole
+TILE = 1024  # for more nodes than that
+TILE_WARPS = 16
+MAX_WHOLE = 2**27  # a trellis of up to this many values is kept whole
+
+
+class Strides(NamedTuple):
+    """How to read scores as ``[batch, frames, classes]``. The fields are named as the kernels' arguments are."""
+
+    item_stride: int
+    frame_stride: int
+    class_stride: int
 
 
 def real_type(dtype: torch.dtype) -> tl.dtype:
+    """The type in which the kernels take ``exp`` and ``log``, for scores of type ``dtype``."""
     return tl.float64 if dtype == torch.float64 else tl.float32
 
 
-def result_type(dtype: torch.dtype) -> torch.dtype:
-    return torch.float64 if dtype == torch.float64 else torch.float32
-
-
 class Sweeps:
-    """The buffers for sweeping ``[batch, frames, classes]`` scores, which are read through ``strides``.
+    """The buffers and the launches for sweeping one batch.
 
     ``directions`` is how many the trellis keeps: 2 for posteriors, 1 for best paths, and 0 for totals alone.
     """
 
     def __init__(
         self,
-        plan: Plan,
+        plan: DevicePlan,
         scores: torch.Tensor,
-        strides: tuple[int, ...],
+        strides: Strides,
         directions: int,
         normalisers: torch.Tensor | None = None,
         zero_infinity: bool = False,
     ) -> None:
-        fitting = WHOLE_CELLS // (directions * plan.rows) if directions * plan.rows else plan.steps
+        fitting = MAX_WHOLE // (directions * plan.nodes) if directions * plan.nodes else plan.steps
         self.span = min(plan.steps, max(fitting, math.isqrt(plan.steps)))
         self.windows = -(-plan.steps // self.span)
-        self.trellis = scores.new_empty(directions * self.span * plan.rows, dtype=torch.float64)
+        self.trellis = scores.new_empty(directions * self.span * plan.nodes, dtype=torch.float64)
         self.totals = self.trellis.new_empty(plan.batch)
         self.losses = scores.new_empty(plan.batch, dtype=result_type(scores.dtype))
-        self._edges = self.trellis.new_empty((self.windows + 1) * 2 * plan.rows)
-        holding = next((own for own in BLOCKS.items() if plan.most_rows <= own[0]), None)
-        self._block, self._warps = holding or (TILE, TILE_WARPS)
-        self._scratch = None if holding else self.trellis.new_empty(4 * plan.rows)
-        self._inputs = plan.buffer, plan.weights, scores, *strides, normalisers, plan.steps, plan.rows
-        self._directions, self._zero_infinity, self._real = (
-            directions,
-            1 if zero_infinity else 0,
-            real_type(scores.dtype),
-        )
+        self._directions = directions
+        holding = next((size for size in BLOCKS if plan.most_nodes <= size), None)
+        block = holding or TILE
+        self._arguments = {
+            "plan": plan.buffer,
+            "weights": plan.weights,
+            "scores": scores,
+            **strides._asdict(),
+            "normalisers": normalisers,
+            "steps": plan.steps,
+            "all_nodes": plan.nodes,
+            "span": self.span,
+            "checkpoints": self.trellis.new_empty((self.windows + 1) * 2 * plan.nodes),
+            "trellis": self.trellis,
+            "scratch": None if holding else self.trellis.new_empty(4 * plan.nodes),
+            "totals": self.totals,
+            "losses": self.losses,
+            "zero_infinity": 1 if zero_infinity else 0,
+            "BLOCK": block,
+            "REAL": real_type(scores.dtype),
+            "BEST": directions == 1,
+            "num_warps": BLOCKS[holding] if holding else TILE_WARPS,
+            # Left to itself, the assembler spills from the large blocks to fit two on a multiprocessor.
+            "maxnreg": 128 if block > 512 else None,
+        }
 
     def __iter__(self) -> Iterator[int]:
         """Fill the trellis with each window, from the last to the first. An item's results come with its last."""
@@ -65,17 +88,4 @@ class Sweeps:
 
     def launch(self, window: int, directions: int) -> None:
         """Sweep one window, keeping this many directions of it."""
-        buffers = self._edges, self.trellis, directions, self._scratch, self.totals, self.losses
-        sweep[len(self.totals), max(directions, 1)](
-            *self._inputs,
-            window,
-            self.span,
-            *buffers,
-            self._zero_infinity,
-            self._block,
-            self._real,
-            self._directions == 1,
-            num_warps=self._warps,
-            # Left to itself, the assembler spills from the large blocks to fit two on a multiprocessor.
-            maxnreg=128 if self._block > 512 else None,
-        )
+        sweep[len(self.totals), max(directions, 1)](window=window, keeps=directions, **self._arguments)
