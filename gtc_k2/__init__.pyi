@@ -51,7 +51,8 @@ from .graphs.partial import Schedule as Schedule
 from .graphs.partial import flawed as flawed
 from .graphs.partial import missing_tokens as missing_tokens
 from .graphs.partial import unknown_ends as unknown_ends
-from .graphs.spelling import spell as spell
+from .graphs.lexicon import Lexicon as Lexicon
+from .graphs.lexicon import spell as spell
 from .loss.ctc import CTCLoss as CTCLoss
 from .loss.ctc import ctc_loss as ctc_loss
 from .loss.gtc import GtcLoss as GtcLoss

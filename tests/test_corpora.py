@@ -11,7 +11,7 @@ import soundfile
 from tones import command
 
 from gtc_k2.data.audio import samples_of
-from gtc_k2.data.faults import UnreadableAudio
+from gtc_k2.errors import UnreadableAudio
 from gtc_k2.data.importing.source import cuts_of
 from gtc_k2.data.manifests import read_utterances
 from gtc_k2.data.stored import alternatives_of

@@ -10,7 +10,7 @@ from oracles import assert_close
 from tones import sung
 
 import gtc_k2 as gtc
-from gtc_k2.data.faults import UnreadableAudio, WrongSampleRate
+from gtc_k2.errors import UnreadableAudio, WrongSampleRate
 
 FRONT_END = gtc.Filterbanks(16, 8000)
 SILENCES = {

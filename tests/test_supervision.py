@@ -251,7 +251,7 @@ def test_long_epsilon_cycles():
     ("call", "message"),
     [
         (lambda: gtc.spell("a { b / c", LETTERS), "{ at character 3 is never closed"),
-        (lambda: gtc.spell("a } b", LETTERS), "} at character 3 closes nothing"),
+        (lambda: gtc.spell("a / c } b", LETTERS), "} at character 7 closes nothing"),
         (lambda: gtc.spell("a z", LETTERS), "'z' is not in the lexicon"),
         (lambda: gtc.spell("<any>", LETTERS), "classes="),
         (lambda: gtc.one_of([]), "needs candidates"),

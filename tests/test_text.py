@@ -35,7 +35,7 @@ def learned(texts, kind="word", **settings):
     [
         (NFD, NFC.split()),
         ("a\u00a0b\u3000c\u200bd", ["a", "b", "c", "d"]),
-        ("\ufeffhy\u00adphen \u200fשלום\u200e", ["hyphen", "שלום"]),
+        ("\ufeffhy\u00adphen \u200fםשכ\u200e", ["hyphen", "םשכ"]),
         ("می\u200cروم", ["می\u200cروم"]),
     ],
 )
@@ -105,7 +105,7 @@ def test_chinese_alternatives_are_voted_on_by_characters(extra):
 
 def test_each_chinese_character_is_a_word_of_an_alignment():
     tokenizer = TableTokenizer("char", "好你ok")
-    assert tokenizer.words_of(tokenizer.encode("你 好ok")) == [("你", 0, 1), ("好", 1, 2), ("ok", 2, 4)]
+    assert tokenizer.word_spans(tokenizer.encode("你 好ok")) == [("你", 0, 1), ("好", 1, 2), ("ok", 2, 4)]
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch
 from tones import TINY, finished, launch, uncertain_cuts
 
 from gtc_k2.data.dataset import GtcDataset
-from gtc_k2.data.faults import UnreadableAudio
+from gtc_k2.errors import UnreadableAudio
 from gtc_k2.data.labels import Labeller
 from gtc_k2.data.manifests import read_utterances
 from gtc_k2.training.config import load_config

@@ -70,8 +70,3 @@ def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str], co
     ]
     audio = [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
     check_outputs(outputs, [*filter(os.path.isfile, inputs), *within, *audio, *input_files(config)])
-
-
-def check_distinct(output: Path, *inputs: Path | str) -> None:
-    if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
-        raise ValueError(f"{output} is also an input; write to another file")

@@ -15,7 +15,7 @@ from gtc_k2.progress import progress_bar
 
 if TYPE_CHECKING:
     from gtc_k2.graphs.confusion import ConfusionNetwork
-    from gtc_k2.graphs.spelling import WordGraph
+    from gtc_k2.graphs.word_graph import WordGraph
 
 _ACCEPTORS = ".fst.txt", ".k2.txt"
 _CORPORA = ".txt", ".sau"

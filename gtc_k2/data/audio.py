@@ -7,9 +7,9 @@ import numpy as np
 import soundfile
 from lhotse.cut import Cut
 
-from gtc_k2.data.faults import UnreadableAudio, Unusable, WrongSampleRate
 from gtc_k2.data.manifests import name_of
 from gtc_k2.data.shar import with_shar_data
+from gtc_k2.errors import UnreadableAudio, Unusable, WrongSampleRate
 
 _SHORTEST_SECONDS = 0.05
 _MISSING_SECONDS = 0.05  # more than a manifest's rounding explains

@@ -15,7 +15,7 @@ import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.data.audio_digests import audio_digests
-from gtc_k2.data.manifests import as_utterances, supervision_of
+from gtc_k2.data.manifests import iter_utterances, supervision_of
 from gtc_k2.data.stored import field_of, typed_texts
 from gtc_k2.graphs.markup import MarkupCounts
 from gtc_k2.progress import progress_bar
@@ -35,7 +35,7 @@ class Corpus(Sequence[Cut]):
         self.sample_rates: Counter[int] = Counter()
         self.markup = MarkupCounts()
         summary = hashlib.sha256()
-        for utterance in (part for cut in progress_bar("reading the cuts", cuts) for part in as_utterances([cut])):
+        for utterance in iter_utterances(progress_bar("reading the cuts", cuts)):
             supervision = supervision_of(utterance)
             labels = [supervision.id, utterance.duration, supervision.text, field_of(supervision)]
             summary.update(json.dumps(labels).encode())

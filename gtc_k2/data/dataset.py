@@ -11,11 +11,11 @@ from lhotse import SupervisionSegment
 from lhotse.cut import Cut
 
 from gtc_k2.data.augment import Augmenter
-from gtc_k2.data.faults import Faults
 from gtc_k2.data.features import padded
 from gtc_k2.data.labels import Label, Labeller
 from gtc_k2.data.manifests import as_utterances, supervision_of
 from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.errors import Faults
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.topology import topology
 from gtc_k2.settings import bounded
@@ -109,7 +109,8 @@ class GtcDataset(torch.utils.data.Dataset):
     def __getitem__(self, cuts: Iterable[Cut]) -> Batch:
         step, worker = int(self._batches.sum()), torch.utils.data.get_worker_info()
         self._batches[0 if worker is None else 1 + worker.id % _MOST_WORKERS] += 1
-        return self.collated([self.example(utterance, step) for utterance in as_utterances(cuts)], [])
+        faults: Faults = []
+        return self.collated([self.example(utterance, step) for utterance in as_utterances(cuts, faults)], faults)
 
     def set_step(self, step: int) -> None:
         """Set the count of batches that penalty schedules follow, as on resuming from a checkpoint."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gtc_k2.errors import Faults, Unusable
 from gtc_k2.files import AnyPath, write_json
 
 logger = logging.getLogger(__name__)
@@ -15,40 +16,6 @@ logger = logging.getLogger(__name__)
 _NAMED_IN_LOG = 10
 MAX_SKIPPED_SHARE = 0.05
 FAIR_SAMPLE = 200  # utterances seen before the share of unusable ones is judged
-
-
-class Unusable(ValueError):
-    """A fault of one utterance, where other errors would hit many."""
-
-    cause: str
-    advice: str
-
-
-class UnreadableAudio(Unusable):
-    cause, advice = "unreadable audio", "check the paths in the manifest"
-
-
-class WrongSampleRate(Unusable):
-    cause, advice = "a wrong sample rate", "make the manifest again from the audio"
-
-
-class UnknownWord(Unusable):
-    cause, advice = "words outside the vocabulary", "check the letter case, or use tokens.kind=char"
-
-
-class BadTranscript(Unusable):
-    cause, advice = "a missing or faulty transcript", "mend the text, or label the audio with `gtc-k2 pseudo-label`"
-
-
-class TooFewFrames(Unusable):
-    cause, advice = "too few frames for their tokens", "lower model.halvings or use longer tokens"
-
-
-class NonFiniteLoss(Unusable):
-    cause, advice = "a non-finite loss", "try a lower training.learning_rate"
-
-
-Faults = list[tuple[str, Unusable]]  # each after its utterance's name
 
 
 def skipped_file(output: AnyPath) -> Path:

@@ -13,9 +13,9 @@ from lhotse.cut import Cut
 
 from gtc_k2.data.audio import reading, samples_of
 from gtc_k2.data.augment import AugmentConfig
-from gtc_k2.data.faults import UnreadableAudio, WrongSampleRate
 from gtc_k2.data.manifests import name_of
 from gtc_k2.data.silence import silent_frames, silent_stored_frames
+from gtc_k2.errors import UnreadableAudio, WrongSampleRate
 from gtc_k2.settings import bounded
 
 _PIECE_FRAMES, _MARGIN_FRAMES = 6000, 10

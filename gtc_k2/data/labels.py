@@ -10,9 +10,10 @@ from typing import Any
 
 from lhotse import SupervisionSegment
 
-from gtc_k2.data.faults import BadTranscript, UnknownWord, Unusable
+from gtc_k2.data.lexicons import OpenLexicon, pronunciation_lexicon
 from gtc_k2.data.stored import field_of, graph_from_json, graph_to_json, shares_of, typed_texts, with_field
 from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.errors import BadTranscript, Unusable
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
 from gtc_k2.graphs.epsilon import remove_epsilons
@@ -21,7 +22,8 @@ from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.graphs.markup import STAR, Mark, has_marks, pieces
 from gtc_k2.graphs.optimization import optimize
 from gtc_k2.graphs.partial import Schedule, flawed, missing_tokens, unknown_ends
-from gtc_k2.graphs.spelling import WordGraph, parse
+from gtc_k2.graphs.transduction import WordSpan
+from gtc_k2.graphs.word_graph import WordGraph
 from gtc_k2.settings import bounded, one_of
 from gtc_k2.words import is_unspaced, split_units, split_words
 
@@ -35,6 +37,7 @@ _PENALTIES = {
     "bypass": Schedule(4, 0, 300),
     "errors": Schedule(4, 0, 300),
 }
+_REPLACE_WORDS = "bypass", "errors"
 _INSERTION_PENALTY = Schedule(4, 1, 300)
 
 
@@ -78,18 +81,16 @@ class Labeller:
     """Gives each supervision its label, in a form that `GraphBatch.join` and the loss take."""
 
     def __init__(self, tokenizer: Tokenizer, config: LabelConfig) -> None:
-        if config.lexicon is not None and tokenizer.kind != "word":
+        if config.lexicon is not None and tokenizer.kind not in ("word", "pretrained"):
             raise ValueError("labels.lexicon makes each of its units a token, so it needs tokens.kind=word")
         self.tokenizer, self.config = tokenizer, config
-        self._lexicon = None if config.lexicon is None else read_lexicon(config.lexicon)
+        self._open_lexicon = OpenLexicon(tokenizer, config.segmentations)
+        self.lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
         self._penalty = config.penalty or _PENALTIES[config.flaws]
         self._insertion_penalty = config.insertion_penalty or _INSERTION_PENALTY
         # Without a separator, spelling character by character changes no token.
         self._splits_characters = tokenizer.kind == "char" and tokenizer.separator is None
-        try:
-            self.spells_star = bool(self._spellings(STAR))
-        except UnknownWord:
-            self.spells_star = False
+        self.spells_star = STAR in self.lexicon
 
     @property
     def follows_steps(self) -> bool:
@@ -106,7 +107,8 @@ class Labeller:
             if entries is not None:
                 label = self.of_list(entries)
                 return label.optimize() if self.config.optimize and isinstance(label, LabelGraph) else label
-            label, penalty = self._spelled(self._from_text(supervision.text, step)), self._penalty(step)
+            label = self._from_text(supervision.text, step)
+            penalty = self._penalty(step)
             if self.config.flaws == "missing":
                 if not isinstance(label, list):
                     raise ValueError("labels.flaws=missing needs one plain spelling of the transcript")
@@ -115,16 +117,18 @@ class Labeller:
 
     def of_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph:
         """The label of alternatives, not optimized."""
-        return self._spelled(self._from_list(entries))
+        label = self._from_list(entries)
+        return self._composed(label) if isinstance(label, WordGraph) else label
 
-    def words_of(self, supervision: SupervisionSegment, tokens: Sequence[int]) -> list[tuple[Any, int, int]]:
-        """``(word or wildcard, first token, end token)`` for one path of the supervision's label."""
-        stored = field_of(supervision)
-        if self._lexicon is not None and stored.keys() <= {"version", "alternatives"}:
-            words = self._from_list(stored["alternatives"]) if stored else self._from_text(supervision.text, 0)
-            if isinstance(words, WordGraph):
-                return words.words_of(tokens, self._spellings, self.tokenizer.separator)
-        return self.tokenizer.words_of(tokens)
+    def word_spans(self, supervision: SupervisionSegment, tokens: Sequence[int]) -> list[WordSpan]:
+        """The words and wildcards on one path of the supervision's label, with the positions of their tokens."""
+        stored, words = field_of(supervision), None
+        if self.config.lexicon and "tokenizer" not in stored and "graph" not in stored:
+            entries = stored.get("alternatives")
+            words = self._from_list(entries) if entries else self._word_graph(self._pieces(supervision.text), 0)
+        if isinstance(words, WordGraph):
+            return self.lexicon.word_spans(words, tokens)
+        return self._open_lexicon.word_spans(None, tokens)
 
     def check(self, supervision: SupervisionSegment) -> None:
         """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
@@ -133,7 +137,7 @@ class Labeller:
             for text in typed_texts(supervision) if "alternatives" in stored or not stored else []:
                 for piece in self._pieces(text):
                     if isinstance(piece, str):
-                        self._spellings(piece)
+                        self.lexicon.spellings(piece)
 
     def with_optimized_graph(self, supervision: SupervisionSegment) -> tuple[SupervisionSegment, int, int, bool]:
         """Store the optimized graph of a list beside it, so that training need not make it again.
@@ -173,17 +177,22 @@ class Labeller:
             return found
         return [unit for piece in found for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
 
-    def _from_text(self, text: str, step: int) -> list[int] | WordGraph:
-        config, found = self.config, self._pieces(text)
-        plain = [piece for piece in found if isinstance(piece, str)]
-        replaces_words = config.flaws in ("bypass", "errors")
-        if len(plain) == len(found) and not (replaces_words or self._lexicon is not None or config.segmentations > 1):
-            return self.tokenizer.encode(" ".join(plain))
-        words = WordGraph.marked(*parse(found))
-        if not replaces_words:
+    def _from_text(self, text: str, step: int) -> list[int] | LabelGraph:
+        transcript = self._pieces(text)
+        words = [piece for piece in transcript if isinstance(piece, str)]
+        if len(words) == len(transcript) and self.config.flaws not in _REPLACE_WORDS:
+            return self.lexicon.spell(words)
+        return self._composed(self._word_graph(transcript, step))
+
+    def _word_graph(self, transcript: Sequence[str | Mark], step: int) -> WordGraph:
+        words = WordGraph.of_pieces(transcript)
+        if self.config.flaws not in _REPLACE_WORDS:
             return words
-        insertion = self._insertion_penalty(step) if config.flaws == "errors" else None
+        insertion = self._insertion_penalty(step) if self.config.flaws == "errors" else None
         return replace(words, graph=flawed(words.graph, bypass=self._penalty(step), insertion=insertion))
+
+    def _composed(self, words: WordGraph) -> LabelGraph:
+        return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
 
     def _from_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph | WordGraph:
         """A model's lists are aligned by their tokens, and written ones by their words."""
@@ -221,20 +230,6 @@ class Labeller:
         words = [word for transcript in transcripts for word in transcript]
         is_plain = self.tokenizer.kind != "word" and all(isinstance(word, str) for word in words)
         return is_plain and any(is_unspaced(str(word)) for word in words)
-
-    def _spelled(self, label: list[int] | LabelGraph | WordGraph) -> list[int] | LabelGraph:
-        if not isinstance(label, WordGraph):
-            return label
-        return label.spelled(
-            self._spellings, self.tokenizer.separator, len(self.tokenizer.symbols), self.tokenizer.blank
-        )
-
-    def _spellings(self, word: str) -> Any:
-        if self._lexicon is None:
-            return self.tokenizer.spellings(word, self.config.segmentations)
-        if word not in self._lexicon:
-            raise UnknownWord(f"{word!r} is not in {self.config.lexicon}")
-        return {tuple(self.tokenizer.encode(" ".join(units))): p for units, p in self._lexicon[word].items()}
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gtc_k2.data.faults import UnknownWord
 from gtc_k2.data.tokenizers import BLANK_SYMBOL, Tokenizer
 from gtc_k2.data.unit_speller import UnitSpeller
+from gtc_k2.errors import UnknownWord
 from gtc_k2.words import split_words, unicode_forms
 
 logger = logging.getLogger(__name__)

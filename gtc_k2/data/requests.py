@@ -7,10 +7,10 @@ import torch
 
 from gtc_k2.data.corpus import unpacked
 from gtc_k2.data.dataset import Batch, Example, GtcDataset, seed_step
-from gtc_k2.data.faults import Unusable
 from gtc_k2.data.manifests import name_of
 from gtc_k2.data.sampling import Place
 from gtc_k2.data.stored import is_pseudo
+from gtc_k2.errors import Unusable
 from gtc_k2.graphs.label_graph import LabelGraph
 
 _BYTES_PER_ARC, _UNPACKED_GROWTH = 20, 6

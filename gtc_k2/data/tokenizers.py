@@ -16,8 +16,9 @@ from typing import Any
 
 import sentencepiece
 
-from gtc_k2.data.faults import UnknownWord
+from gtc_k2.errors import UnknownWord
 from gtc_k2.graphs.labels import RESERVED
+from gtc_k2.graphs.transduction import WordSpan
 from gtc_k2.settings import bounded, one_of
 from gtc_k2.words import is_unspaced, normalize, split_units, split_words, unicode_forms
 
@@ -70,8 +71,8 @@ class Tokenizer(ABC):
         pair = self.symbols[previous][-1:] + self.symbols[token][:1]
         return self.starts_word(token) or (is_unspaced(pair) and len(split_units(pair)) > 1)
 
-    def words_of(self, tokens: Sequence[int]) -> list[tuple[Any, int, int]]:
-        """``(word or wildcard, first token, end token)`` for each word of ``tokens``."""
+    def word_spans(self, tokens: Sequence[int]) -> list[WordSpan]:
+        """The words and wildcards of ``tokens``, with the positions of their tokens."""
         groups: list[list[int]] = []
         joins = False
         for position, token in enumerate(tokens):
@@ -84,7 +85,7 @@ class Tokenizer(ABC):
         named = (
             (tokens[g[0]] if tokens[g[0]] >= RESERVED else self.decode(tokens[g[0] : g[-1] + 1]), g) for g in groups
         )
-        return [(word, group[0], group[-1] + 1) for word, group in named if word]
+        return [WordSpan(word, group[0], group[-1] + 1) for word, group in named if word]
 
     @cached_property
     def fingerprint(self) -> str:

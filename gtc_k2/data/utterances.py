@@ -10,7 +10,8 @@ from dataclasses import replace
 from lhotse import SupervisionSegment
 from lhotse.cut import Cut, MixedCut
 
-from gtc_k2.data.faults import Faults, Skipped, Unusable
+from gtc_k2.data.faults import Skipped
+from gtc_k2.errors import Faults, Unusable
 
 logger = logging.getLogger(__name__)
 

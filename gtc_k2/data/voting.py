@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from gtc_k2.data.faults import MAX_SKIPPED_SHARE, Skipped, Unusable
+from gtc_k2.data.faults import MAX_SKIPPED_SHARE, Skipped
+from gtc_k2.errors import Unusable
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
 from gtc_k2.graphs.formats.nbest import NBest
 from gtc_k2.graphs.markup import STAR, Mark, has_alternations, has_marks, pieces, word_or_wildcard
-from gtc_k2.graphs.spelling import WordGraph
 from gtc_k2.graphs.transcripts import log_weights
+from gtc_k2.graphs.word_graph import WordGraph
 from gtc_k2.words import is_unspaced, split_units, split_words
 
 logger = logging.getLogger(__name__)

@@ -15,10 +15,11 @@ from gtc_k2.engines.inputs import beside
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.labels import ANY_FRAME_EXCEPT, RESERVED, WILDCARD, blank_id
+from gtc_k2.graphs.lexicon import Lexicon, Spellings
 from gtc_k2.graphs.ragged import splits_of, spread
-from gtc_k2.graphs.spelling import Spellings, WordGraph
+from gtc_k2.graphs.transduction import WordSpan
+from gtc_k2.graphs.word_graph import WordGraph, Words
 
 
 class Span(NamedTuple):
@@ -59,13 +60,12 @@ class Alignment:
         spans = map(Span, *(column[spoken].tolist() for column in (labels, edges, ends, means)))
         return [span if span.label < RESERVED else self._covering(span) for span in spans]
 
-    def words(
-        self, words: str | Sequence[str] | ConfusionNetwork, spellings: Spellings, *, separator: int | None = None
-    ) -> list[Span]:
+    def words(self, words: Words, spellings: Spellings | Lexicon, *, separator: int | None = None) -> list[Span]:
         """The words that were spoken, for a graph that `spell` made from these arguments."""
-        return self.grouped(WordGraph.of(words).words_of([span.label for span in self.tokens], spellings, separator))
+        tokens = [span.label for span in self.tokens]
+        return self.grouped(Lexicon.of(spellings, separator).word_spans(WordGraph.of(words), tokens))
 
-    def grouped(self, groups: Sequence[tuple[Any, int, int]]) -> list[Span]:
+    def grouped(self, groups: Sequence[WordSpan]) -> list[Span]:
         """A span for each ``(label, first token, end token)``."""
         spans = []
         for label, first, end in groups:

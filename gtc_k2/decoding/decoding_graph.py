@@ -8,7 +8,6 @@ import hashlib
 import json
 from array import array
 from collections import defaultdict
-from dataclasses import replace
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -22,7 +21,7 @@ from gtc_k2.decoding.graph_size import estimated_arcs
 from gtc_k2.decoding.ngram import BACK_OFF, END, WordArcs
 from gtc_k2.files import AnyPath, atomic
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.epsilon import remove_epsilons
+from gtc_k2.graphs.label_graph import NO_OUTPUT, LabelGraph
 from gtc_k2.graphs.labels import EPSILON, FINAL
 from gtc_k2.graphs.ragged import from_arc_list
 from gtc_k2.graphs.topology import MAX_GRAPH_ARCS, topology
@@ -73,27 +72,16 @@ def _compiled(grammar: Grammar, blank: int, merge_repeated: bool) -> tuple[Graph
             f"the decoding graph would have about {size:,} arcs, and the limit is {MAX_GRAPH_ARCS:,}; {_ADVICE}"
         )
     table, states = _lg_arcs(grammar, acceptor)
+    table = table[np.argsort(table[:, 0], kind="stable")]
     sources, targets, tokens, entries = table[:, :4].astype(np.int32).T
-    # Arcs go through epsilon removal under their own numbers. A final arc cannot, so one that ends a word
-    # becomes a numbered arc into an extra state, and is turned back below.
-    numbers = np.where((tokens == EPSILON) | ((tokens == FINAL) & (entries == NO_WORD)), tokens, np.arange(len(table)))
-    numbered = from_arc_list(
-        states + 1,
-        np.append(sources, states),
-        np.append(np.where(tokens == FINAL, states, targets), 0),
-        np.append(numbers, FINAL),
-        torch.from_numpy(np.append(table[:, 4], 0.0)),
-    )
+    arcs = from_arc_list(states, sources, targets, tokens, torch.from_numpy(table[:, 4].copy()))
     try:
-        lg = remove_epsilons(numbered)
+        lg = LabelGraph(arcs, aux_labels=entries - NO_WORD).without_epsilons()
     except ValueError as error:
         raise ValueError(f"the decoding graph is past the limit on arcs that backing off adds; {_ADVICE}") from error
-    labels = np.append(tokens, np.int32(FINAL))[lg.labels]
-    entries = np.append(entries, NO_WORD)[lg.labels]
-    destinations = np.where(labels == FINAL, lg.state_splits[1] - 1, lg.destinations).astype(np.int32)
-    lg = replace(lg, labels=labels, destinations=destinations)
-    hlg, origins = topology(blank, merge_repeated=merge_repeated).expand(lg)
-    return GraphBatch(**vars(hlg), origins=origins, blank=blank), np.append(entries, NO_WORD)[origins].astype(np.int32)
+    hlg, origins = topology(blank, merge_repeated=merge_repeated).expand(lg.arcs)
+    entries = np.append(lg.outputs(), NO_OUTPUT)[origins] + NO_WORD
+    return GraphBatch(**vars(hlg), origins=origins, blank=blank), entries.astype(np.int32)
 
 
 def _lg_arcs(grammar: Grammar, acceptor: WordArcs) -> tuple[np.ndarray, int]:

@@ -9,17 +9,14 @@ import numpy as np
 
 from gtc_k2.decoding.ngram import END, UNIGRAM_STATE, NGramModel, NGrams, sentence_score
 from gtc_k2.graphs.label_graph import LabelGraph
+from gtc_k2.graphs.lexicon import Lexicon, Spelling
 from gtc_k2.graphs.ragged import splits_of
-from gtc_k2.graphs.spelling import spellings_of
-from gtc_k2.graphs.writer import GraphWriter
-from gtc_k2.words import is_unspaced, normalize
+from gtc_k2.words import normalize
 
 logger = logging.getLogger(__name__)
 
 NO_WORD = -1
 _LOWEST_LOOK_AHEAD = -100.0  # keeps the look-ahead finite for a word whose unigram has probability 0
-
-_Spelling = int | Sequence[int] | Sequence[Sequence[int]] | Mapping[tuple[int, ...], float]
 
 
 class Branch(NamedTuple):
@@ -55,7 +52,7 @@ class Grammar:
     A hypothesis gains ``log P(spellings) + lm_weight * log P(words) + word_bonus * len(words)``.
 
     Args:
-        lexicon: For each word, what `spell` takes: a token, a token list, several, or them with probabilities.
+        lexicon: A `Lexicon`, or the dictionary that one is made from.
         lm: From `read_arpa`. Words that it lacks score as its ``<unk>``, or are left out if it has none.
             It is an error if most of the lexicon matches it only in another letter case.
         separator: The token between words, for a model of characters. It may also lead, trail and repeat,
@@ -66,7 +63,7 @@ class Grammar:
 
     def __init__(
         self,
-        lexicon: Mapping[str, _Spelling],
+        lexicon: Mapping[str, Spelling] | Lexicon,
         lm: NGramModel | None = None,
         *,
         separator: int | None = None,
@@ -75,36 +72,28 @@ class Grammar:
     ) -> None:
         if not (0 <= lm_weight < math.inf and math.isfinite(word_bonus)):
             raise ValueError(f"lm_weight ({lm_weight}) must be 0 or more, and it and word_bonus ({word_bonus}) finite")
-        self.lm = lm if lm is not None and lm_weight > 0 else NGramModel.uniform(list(lexicon))
-        self.separator = separator
+        self.lexicon = Lexicon.of(lexicon, separator)
+        self.lm = lm if lm is not None and lm_weight > 0 else NGramModel.uniform(self.lexicon.words)
+        self.separator = self.lexicon.separator
+        self._word_bonus = word_bonus
         self.lm_weight = float(lm_weight)
         # An entry is one spelling of one word.
         self.words: list[str] = []
         self.spellings: list[tuple[int, ...]] = []
         self.entry_scores: list[float] = []
-        _check_vocabulary(list(lexicon), self.lm)
-        known = {word: number for word in lexicon if (number := self.lm.number(word)) is not None}
-        self._entries: dict[str, list[int]] = {}
+        _check_vocabulary(self.lexicon.words, self.lm)
+        known = {word: number for word in self.lexicon.words if (number := self.lm.number(word)) is not None}
+        self._lm_numbers = {normalize(word): number for word, number in known.items()}
         for word in known:
-            for tokens, score in self._closed_spellings(word, spellings_of(word, lexicon)).items():
-                self._entries.setdefault(normalize(word), []).append(len(self.words))
+            ending = self.lexicon.ending(word)
+            for tokens, score in self.lexicon.spellings(word).items():
+                if not set(tokens) - {self.separator}:
+                    raise ValueError(f"{word!r} has a spelling that is empty or is only the separator")
                 self.words.append(word)
-                self.spellings.append(tokens)
+                self.spellings.append(tokens + ending)
                 self.entry_scores.append(score + word_bonus)
         self.entry_words = np.array([known[word] for word in self.words], np.int32)
         self.tree = self._word_tree()
-
-    def _closed_spellings(self, word: str, spellings: Mapping[tuple[int, ...], float]) -> dict[tuple[int, ...], float]:
-        """The spellings with one separator at the end where the word needs it, whichever they came with."""
-        ending = () if self.separator is None or is_unspaced(word[-1:]) else (self.separator,)
-        closed: dict[tuple[int, ...], float] = {}
-        for tokens, score in spellings.items():
-            letters = [position for position, token in enumerate(tokens) if token != self.separator]
-            if not letters:
-                raise ValueError(f"{word!r} has a spelling that is empty or is only the separator")
-            spelling = tokens[letters[0] : letters[-1] + 1] + ending
-            closed[spelling] = max(score, closed.get(spelling, score))
-        return closed
 
     def check_tokens(self, classes: int, blank: int) -> None:
         """Raise `ValueError` if a spelling has the blank, or a token that is not among ``classes``."""
@@ -121,35 +110,13 @@ class Grammar:
         return sum(map(self.entry_scores.__getitem__, entries)) + self.lm_weight * sentence
 
     def spelled(self, words: Sequence[str]) -> tuple[list[int] | LabelGraph, float]:
-        """Every spelling of the words, and what all of them gain on top of their own weights."""
-        for word in words:
-            if normalize(word) not in self._entries:
-                raise ValueError(f"{word!r} is not in the lexicon")
-        choices = [self._entries[normalize(word)] for word in words]
-        ways = [self._ways(entries, is_last=position == len(words)) for position, entries in enumerate(choices, 1)]
-        gain = self.score([entries[0] for entries in choices])
-        if all(len(word_ways) == 1 for word_ways in ways):
-            return [token for ((tokens, _),) in ways for token in tokens], gain
-        writer = GraphWriter()
-        state = 0
-        for word_ways in ways:
-            source, state = state, writer.state()
-            for tokens, score in word_ways:
-                writer.path(source, state, tokens, score)
-        writer.final(state)
-        return writer.graph(), gain
-
-    def _ways(self, entries: Sequence[int], is_last: bool) -> list[tuple[tuple[int, ...], float]]:
-        """A word's tokens within a sentence, each with its score relative to the first."""
-        ways = []
-        for entry in entries:
-            tokens = self.spellings[entry]
-            score = self.entry_scores[entry] - self.entry_scores[entries[0]]
-            is_closed = tokens[-1] == self.separator
-            ways.append((tokens[:-1] if is_last and is_closed else tokens, score))
-            if self.separator is not None and not (is_last or is_closed):
-                ways.append(((*tokens, self.separator), score))
-        return ways
+        """The sentence's spellings, from the lexicon, and what the language model and the word bonus add to each."""
+        unknown = [word for word in words if normalize(word) not in self._lm_numbers]
+        if unknown:
+            raise ValueError(f"{unknown[0]!r} is not in the lexicon")
+        numbers = np.array([*(self._lm_numbers[normalize(word)] for word in words), END])
+        gain = self.lm_weight * sentence_score(self.lm.arrays, numbers) + self._word_bonus * len(words)
+        return self.lexicon.spell(words), gain
 
     def branches(self, root: int, ways: Iterable[tuple[int, float, int]], first_node: int) -> tuple[list[Branch], int]:
         """The branches of a prefix tree from ``root`` for each ``(entry, score, target)``, and the next free node.

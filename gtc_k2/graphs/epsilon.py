@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.labels import EPSILON
-from gtc_k2.graphs.ragged import RaggedArcs, check_batch_size, concatenate, sizes_of, splits_of, spread, take
+from gtc_k2.graphs.ragged import RaggedArcs, check_batch_size, sizes_of, splits_of, spread, take
 from gtc_k2.graphs.semiring import log_sum_by
 from gtc_k2.graphs.traversal import full, longest_runs
-from gtc_k2.graphs.trimming import trim
+from gtc_k2.graphs.trimming import trim_with_arc_map
 from gtc_k2.native.jit import helper, kernel
 
 MAX_ADDED_ARCS = 1_000_000
@@ -17,22 +17,36 @@ _GROWTH = 20  # a large graph may still gain this many times its own arcs
 
 
 def remove_epsilons(graphs: RaggedArcs) -> RaggedArcs:
-    """Give each state the labelled arcs of every state that its epsilons reach."""
-    if not (graphs.labels == EPSILON).any():
-        return graphs
-    graphs = trim(graphs)
+    """Equivalent graphs without epsilons: each state gets the labelled arcs of every state that its epsilons reach."""
+    return remove_epsilons_with_arc_map(graphs)[0] if (graphs.labels == EPSILON).any() else graphs
+
+
+def remove_epsilons_with_arc_map(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
+    """`remove_epsilons`, and for each new arc, the index of the labelled arc of ``graphs`` that it copies."""
+    arc_map = np.arange(graphs.num_arcs)
+    while (graphs.labels == EPSILON).any():
+        graphs, kept = trim_with_arc_map(graphs)
+        graphs, copied = _with_fewer_epsilons(graphs)
+        arc_map = arc_map[kept[copied]]  # a new epsilon maps to any arc, and is gone by the end
+        if not (graphs.labels == EPSILON).any():
+            graphs, kept = trim_with_arc_map(graphs)
+            arc_map = arc_map[kept]
+    return graphs, arc_map
+
+
+def _with_fewer_epsilons(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
+    """One pass over trimmed graphs, with its arc map: open their cycles, or bypass states, or else take the closure."""
     epsilons, epsilon_splits, targets = _epsilon_arcs(graphs)
+    if len(epsilons) == 0:
+        return graphs, np.arange(graphs.num_arcs)
     depths, is_cyclic = longest_runs(epsilon_splits, targets)
     if is_cyclic:
         from gtc_k2.graphs.epsilon_cycles import open_cycles  # SciPy is slow to import
 
-        singles = (graphs.select(np.array([item])) for item in range(len(graphs)))
-        return remove_epsilons(
-            concatenate([open_cycles(g, f"graph {item}") if g.num_arcs else g for item, g in enumerate(singles)])
-        )
-    shorter = _bypass_passages(graphs, epsilons, epsilon_splits, targets)
-    if shorter is not None:
-        return remove_epsilons(shorter)
+        return open_cycles(graphs)
+    bypassed = _bypass_passages(graphs, epsilons, epsilon_splits, targets)
+    if bypassed is not None:
+        return bypassed, np.arange(graphs.num_arcs)
 
     labelled_splits = graphs.arc_splits - epsilon_splits
     reach_splits, reached, links, oversized = _closure(graphs.state_splits, epsilon_splits, targets, labelled_splits)
@@ -47,7 +61,7 @@ def remove_epsilons(graphs: RaggedArcs) -> RaggedArcs:
     pairs, ranks = spread(labelled_splits[reached], degrees)
     arcs = np.flatnonzero(graphs.labels != EPSILON)[ranks]
     scores, arc_splits = take(weights, pairs) + take(graphs.scores, arcs), splits_of(degrees)[reach_splits]
-    return trim(RaggedArcs(graphs.state_splits, arc_splits, graphs.destinations[arcs], graphs.labels[arcs], scores))
+    return RaggedArcs(graphs.state_splits, arc_splits, graphs.destinations[arcs], graphs.labels[arcs], scores), arcs
 
 
 def _epsilon_arcs(graphs: RaggedArcs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -75,13 +89,13 @@ def _bypass_passages(
     exits = epsilon_splits[:-1][is_passage]
     onward, arcs = np.arange(len(is_passage)), np.full(len(is_passage), -1)
     onward[is_passage], arcs[is_passage] = targets[exits], epsilons[exits]
-    tolls = take(torch.nn.functional.pad(graphs.scores, (0, 1)), arcs)
+    epsilon_weights = take(torch.nn.functional.pad(graphs.scores, (0, 1)), arcs)
     while is_passage[onward].any():
-        tolls, onward = tolls + take(tolls, onward), onward[onward]
+        epsilon_weights, onward = epsilon_weights + take(epsilon_weights, onward), onward[onward]
     first_states = _first_states(graphs)
     entered = graphs.destinations + first_states
     destinations = (onward[entered] - first_states).astype(np.int32)
-    return trim(replace(graphs, destinations=destinations, scores=graphs.scores + take(tolls, entered)))
+    return replace(graphs, destinations=destinations, scores=graphs.scores + take(epsilon_weights, entered))
 
 
 def _closure_weights(scores: torch.Tensor, links: np.ndarray, depths: np.ndarray) -> torch.Tensor:

@@ -6,15 +6,26 @@ from scipy.sparse import csr_matrix
 from scipy.sparse.csgraph import connected_components
 
 from gtc_k2.graphs.labels import EPSILON
-from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
+from gtc_k2.graphs.ragged import RaggedArcs, concatenate, from_arc_list, take
 from gtc_k2.graphs.semiring import log_add, log_sum_by
 
 MAX_CYCLE_STATES = 200
 _DIVERGENT = -1e-12  # a loop this close to weight 1 is 1, but for rounding
 
 
-def open_cycles(graph: RaggedArcs, owner: str) -> RaggedArcs:
-    """One trimmed graph with the same weights, whose epsilons form no cycle.
+def open_cycles(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
+    """Trimmed graphs with the same weights, whose epsilons form no cycle, and the arc map of their labelled arcs."""
+    opened, arc_maps = [], []
+    for item, first_arc in enumerate(graphs.arc_splits[graphs.state_splits[:-1]].tolist()):
+        graph = graphs.select(np.array([item]))
+        graph, arc_map = _opened(graph, f"graph {item}") if graph.num_arcs else (graph, np.arange(0))
+        opened.append(graph)
+        arc_maps.append(first_arc + arc_map)
+    return concatenate(opened), np.concatenate(arc_maps)
+
+
+def _opened(graph: RaggedArcs, owner: str) -> tuple[RaggedArcs, np.ndarray]:
+    """`open_cycles` for one graph.
 
     Each state on a cycle gets a twin that takes over its other arcs, and an epsilon leads from each such
     state to each twin of its strongly connected component.
@@ -48,7 +59,8 @@ def open_cycles(graph: RaggedArcs, owner: str) -> RaggedArcs:
         starts, ends = np.broadcast_arrays(members[:, :, None], twins[members][:, None, :])
         parts.append((starts.ravel(), ends.ravel(), np.full(starts.size, EPSILON)))
     sources, destinations, labels = map(np.concatenate, zip(*parts, strict=True))
-    return from_arc_list(states + len(cyclic), sources, destinations, labels, torch.cat(scores))
+    arc_map = np.pad(outer, (0, len(sources) - len(outer)))[np.argsort(sources, kind="stable")]
+    return from_arc_list(states + len(cyclic), sources, destinations, labels, torch.cat(scores)), arc_map
 
 
 def _star(routes: torch.Tensor, owner: str) -> torch.Tensor:

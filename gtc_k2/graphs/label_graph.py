@@ -9,22 +9,29 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.drawing import draw, notebook_svg
-from gtc_k2.graphs.epsilon import remove_epsilons
+from gtc_k2.graphs.epsilon import remove_epsilons, remove_epsilons_with_arc_map
 from gtc_k2.graphs.fsa import Fsa, from_k2_labels, read_label_fsa, to_fsa_vec, to_k2_labels
 from gtc_k2.graphs.labels import EPSILON, FINAL
 from gtc_k2.graphs.optimization import optimize
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
 from gtc_k2.graphs.symbols import Symbols
 from gtc_k2.graphs.transcripts import checked_weights, log_weights, token_id, token_ids
+from gtc_k2.graphs.trimming import trim_with_arc_map
 
 Weight = float | torch.Tensor
+NO_OUTPUT = 0
 
 
 @dataclass(frozen=True, eq=False)
 class LabelGraph:
-    """A weighted acceptor of token ids. A sequence weighs the sum of the paths that spell it."""
+    """A weighted acceptor of token ids. A sequence weighs the sum of the paths that spell it.
+
+    `spell` also gives it output labels, k2's ``aux_labels``: ``[arcs]``, 0 where an arc has none, as on every
+    epsilon. The loss reads only the tokens, and so do `to_fsa` and the calls that build on a graph.
+    """
 
     arcs: RaggedArcs
+    aux_labels: np.ndarray | None = None
 
     @property
     def num_states(self) -> int:
@@ -109,6 +116,21 @@ class LabelGraph:
         """An arc-sorted ``k2.Fsa`` without epsilons or arcs into its start. Ids 0 and ``blank`` trade places."""
         arcs = with_unentered_start(self._plain)
         return to_fsa_vec(replace(arcs, labels=to_k2_labels(arcs.labels, blank)), level="label", blank=blank)[0]
+
+    def outputs(self) -> np.ndarray:
+        """Each arc's output label: its ``aux_labels``, or in an acceptor, no output."""
+        return np.where(self.arcs.labels == FINAL, FINAL, NO_OUTPUT) if self.aux_labels is None else self.aux_labels
+
+    def without_epsilons(self) -> "LabelGraph":
+        """The same weight for every sequence and its outputs, with routes through epsilons summed."""
+        return self._mapped(*remove_epsilons_with_arc_map(self.arcs))
+
+    def trimmed(self) -> "LabelGraph":
+        """The graph without the states and arcs that lie on no path."""
+        return self._mapped(*trim_with_arc_map(self.arcs))
+
+    def _mapped(self, arcs: RaggedArcs, arc_map: np.ndarray) -> "LabelGraph":
+        return LabelGraph(arcs, None if self.aux_labels is None else self.aux_labels[arc_map])
 
     def to_arcs(self) -> tuple[list[tuple[int, int, int | None, float]], dict[int, float]]:
         """The arguments of `from_arcs` that give this graph, with the weights as plain numbers."""

@@ -8,15 +8,21 @@ from gtc_k2.native.jit import kernel
 
 
 def trim(graphs: RaggedArcs) -> RaggedArcs:
-    """Arcs of weight 0 go too. The start and the final state always stay."""
+    """The graphs without states and arcs that lie on no path, or weigh 0. The start and the final state stay."""
+    return trim_with_arc_map(graphs)[0]
+
+
+def trim_with_arc_map(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
+    """`trim`, and for each arc that stays, its index in ``graphs``."""
     possible = graphs.weights() != -np.inf
     states, arcs, destinations = _useful(graphs.state_splits, graphs.arc_splits, graphs.destinations, possible)
     if states.all() and arcs.all():
-        return graphs
+        return graphs, np.arange(graphs.num_arcs)
     kept = np.flatnonzero(arcs)
     arc_splits = splits_of(arcs)[graphs.arc_splits[np.append(states, True)]]
     state_splits = splits_of(states)[graphs.state_splits]
-    return RaggedArcs(state_splits, arc_splits, destinations[kept], graphs.labels[kept], take(graphs.scores, kept))
+    trimmed = RaggedArcs(state_splits, arc_splits, destinations[kept], graphs.labels[kept], take(graphs.scores, kept))
+    return trimmed, kept
 
 
 @kernel

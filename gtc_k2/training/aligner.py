@@ -7,11 +7,12 @@ from lhotse.cut import Cut
 from lhotse.supervision import AlignmentItem
 
 from gtc_k2.data.corpus import Corpus
-from gtc_k2.data.faults import Skipped, TooFewFrames
+from gtc_k2.data.faults import Skipped
 from gtc_k2.data.labels import Labeller
 from gtc_k2.data.manifests import name_of, supervision_of, with_supervision
 from gtc_k2.data.timings import LEVELS, recording_offset
 from gtc_k2.decoding.alignment import Alignment, Span, align
+from gtc_k2.errors import TooFewFrames
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.labels import RESERVED
 from gtc_k2.graphs.symbols import label_name
@@ -51,7 +52,7 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
 def _timed(utterance: Cut, path: Alignment, labeller: Labeller, recognizer: Recognizer) -> Cut:
     if path.score == -math.inf:
         raise TooFewFrames(f"utterance {name_of(utterance)} has too few frames for its transcript")
-    words = path.grouped(labeller.words_of(supervision_of(utterance), [span.label for span in path.tokens]))
+    words = path.grouped(labeller.word_spans(supervision_of(utterance), [span.label for span in path.tokens]))
     levels = zip(LEVELS, (words, path.tokens), strict=True)
     return _with_timings(
         utterance, {level: [_item(span, utterance, recognizer) for span in spans] for level, spans in levels}

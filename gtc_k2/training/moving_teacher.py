@@ -10,10 +10,11 @@ import torch.distributed as dist
 
 from gtc_k2.data.corpus import Corpus
 from gtc_k2.data.dataset import Batch, GtcDataset
-from gtc_k2.data.faults import FAIR_SAMPLE, Unusable
+from gtc_k2.data.faults import FAIR_SAMPLE
 from gtc_k2.data.labels import Labeller
 from gtc_k2.data.manifests import supervision_of
 from gtc_k2.data.stored import entries_of, is_pseudo
+from gtc_k2.errors import Unusable
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.training.balance import Balance
 from gtc_k2.training.config import Config
@@ -72,8 +73,8 @@ class MovingTeacher:
 
 
 def _transcripts(corpus: Corpus, labeller: Labeller) -> Iterator[list[int]]:
-    """The tokens of those that are plain text."""
-    for supervision in map(supervision_of, corpus.sample(_COUNTED_UTTERANCES)):
+    """The tokens of those that are plain text. With a lexicon, those of one pronunciation would be an unfair sample."""
+    for supervision in map(supervision_of, corpus.sample(0 if labeller.config.lexicon else _COUNTED_UTTERANCES)):
         with suppress(Unusable):
             if not is_pseudo(supervision) and isinstance(label := labeller(supervision), list):
                 yield label

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from gtc_k2.data.lexicons import OpenLexicon
 from gtc_k2.data.stored import text_of
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.training.config import Config, SearchConfig
@@ -46,12 +46,16 @@ class Panel:
                 "search.first_weight=%.2f, since the teachers' tokens %s", first, "agree" if first == 1 else "differ"
             )
         self._weights = np.repeat([first] + [1] * (len(teachers) - 1), config.search.passes)
-        self._can_spell = lru_cache(100_000)(self._is_spellable)
+        self._lexicon = OpenLexicon(self._tokenizer)
 
-    def __call__(self, batch: Sequence[Features], merge: str) -> Iterator[list[list[Hypothesis]]]:
+    def __call__(self, batch: Sequence[Features], merge: str | None = None) -> Iterator[list[list[Hypothesis]]]:
         """The lists of each utterance: one for each hearing, or one for all if they are rescored."""
         for hearings in zip(*self._hearings(batch), strict=True):
-            pooled = self._pooled(hearings) if len(hearings) > 1 and merge == "rescore" else []
+            pooled = (
+                self._pooled(hearings)
+                if len(hearings) > 1 and (merge or self._config.search.merge) == "rescore"
+                else []
+            )
             yield [pooled] if pooled else [*map(self._listed, hearings)]
 
     def _hearings(self, batch: Sequence[Features]) -> Iterator[list[_Hearing]]:
@@ -82,30 +86,24 @@ class Panel:
         means = np.average(scores, 0, self._weights)
         order = [index for index in np.argsort(-means, kind="stable").tolist() if allowed[:, index].any()]
         best = ((texts[index], float(means[index])) for index in order[: self._config.search.nbest])
-        return [replace(heard[text] or self._spelled(text), score=score) for text, score in best]
+        return [replace(heard[text] or self._in_our_tokens(text), score=score) for text, score in best]
 
     def _listed(self, hearing: _Hearing) -> list[Hypothesis]:
         if self._has_our_tokens(hearing.searcher):
             return hearing.found
-        return [self._spelled(text, own.score) for text, own in zip(hearing.texts(), hearing.found, strict=True)]
+        return [self._in_our_tokens(text, own.score) for text, own in zip(hearing.texts(), hearing.found, strict=True)]
 
     def _has_our_tokens(self, searcher: Searcher) -> bool:
         return searcher.tokenizer.fingerprint == self._tokenizer.fingerprint
 
-    def _spelled(self, text: str, score: float = 0.0) -> Hypothesis:
-        words = list(filter(self._can_spell, text.split()))
+    def _in_our_tokens(self, text: str, score: float = 0.0) -> Hypothesis:
+        words = [word for word in text.split() if word in self._lexicon]
         return Hypothesis(self._tokenizer.encode(" ".join(words)), score, words)
 
-    def _is_spellable(self, word: str) -> bool:
-        try:
-            return bool(self._tokenizer.encode(word))
-        except ValueError:
-            return False
-
     def _check_spelling(self, heard: list[str]) -> None:
-        if len(heard) >= _FAIR_WORDS and sum(map(self._can_spell, heard)) < len(heard) / 2:
+        if len(heard) >= _FAIR_WORDS and sum(word in self._lexicon for word in heard) < len(heard) / 2:
             raise ValueError(
                 "the first teacher cannot spell most of what another hears, such as "
-                f"{next(word for word in heard if not self._can_spell(word))!r}; check the letter case, or set "
+                f"{next(word for word in heard if word not in self._lexicon)!r}; check the letter case, or set "
                 "search.words"
             )

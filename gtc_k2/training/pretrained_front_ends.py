@@ -20,6 +20,7 @@ from gtc_k2.training.recognizer import weights_digest
 
 _PROBE_SECONDS = (0.96, 2.88)  # a whole number of frames apart, for frames of 10 to 640 ms
 _MIN_SECONDS = 0.04  # two windows, which the variance of a filterbank needs
+_FLOOR_PERCENTILE = 5
 _MIN_GAP_SECONDS = 0.2  # shorter silence within an utterance may be a stop's closure, or the pause between words
 
 
@@ -27,7 +28,7 @@ class Extracted:
     """A `FrontEnd` that gives what the model's own feature extractor gives.
 
     Digital silence would distort the statistics that extractors and networks take over the utterance. So it is cut
-    out first, and its frames are marked as gaps.
+    out first, and its frames are marked as gaps. Short stretches stay, under faint noise if the features are spectra.
     """
 
     runs_in_workers = True
@@ -47,7 +48,13 @@ class Extracted:
 
     def __call__(self, utterance: Cut) -> torch.Tensor:
         samples = samples_of(utterance, self.sample_rate)
-        samples, kept = _without_silence(samples, self.sample_rate)
+        silent = digital_silence(samples, self.sample_rate)
+        kept = np.ones(len(samples), bool)
+        if silent.any():
+            silent, kept = _silence_and_kept(samples, silent, self.sample_rate)
+            if self._hop > 1 and (silent & kept).any():  # zeros are outliers only among log energies
+                samples = _with_noise_floor(samples, silent, self.sample_rate)
+            samples = samples[kept]
         min_samples = round(_MIN_SECONDS * self.sample_rate) if self._hop > 1 else 1
         if len(samples) < min_samples:
             samples = np.resize(samples, min_samples)
@@ -63,18 +70,24 @@ class Extracted:
         return batch[self._extractor.model_input_names[0]][0].float()
 
 
-def _without_silence(samples: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """The samples outside digital silence that is long or at either end, and which samples those are."""
+def _silence_and_kept(samples: np.ndarray, blocks: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """The silent ``blocks`` with the zeros beside them, and all samples but silence that is long or at either end."""
+    silent = blocks.copy()
     kept = np.ones(len(samples), bool)
-    silent = digital_silence(samples, sample_rate)
-    if not silent.any():
-        return samples, kept
-    quiet = silent | (samples == 0)  # the zeros on either side of the silent blocks
-    for start, end in np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2).tolist():
-        is_gap = start == 0 or end == len(samples) or end - start >= _MIN_GAP_SECONDS * sample_rate
-        if is_gap and silent[start:end].any():
-            kept[start:end] = False
-    return samples[kept], kept
+    edges = np.flatnonzero(np.diff(blocks | (samples == 0), prepend=False, append=False))
+    for start, end in edges.reshape(-1, 2).tolist():
+        if blocks[start:end].any():
+            silent[start:end] = True
+            kept[start:end] = start > 0 and end < len(samples) and end - start < _MIN_GAP_SECONDS * sample_rate
+    return silent, kept
+
+
+def _with_noise_floor(samples: np.ndarray, silent: np.ndarray, sample_rate: int) -> np.ndarray:
+    """White noise in place of the silence, about as loud as the highs of the quietest sound."""
+    highs = np.diff(samples[~silent], prepend=0)
+    blocks = np.array_split(highs, max(1, len(highs) * 100 // sample_rate))
+    level = np.percentile([block.std() for block in blocks], _FLOOR_PERCENTILE) / np.sqrt(2)
+    return np.where(silent, np.random.default_rng(0).normal(0, level, len(samples)), samples)
 
 
 class LowerLayers(Extracted):

@@ -10,11 +10,12 @@ import numpy as np
 
 from gtc_k2.data.audio_digests import sharing_audio
 from gtc_k2.data.corpus import Corpus
-from gtc_k2.data.faults import Skipped, Unusable
+from gtc_k2.data.faults import Skipped
 from gtc_k2.data.labels import Labeller, vocabulary_texts
 from gtc_k2.data.manifests import supervision_of
 from gtc_k2.data.stored import alternatives_of, confidence_of, is_pseudo, reference_text
 from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.errors import Unusable
 from gtc_k2.progress import progress_bar
 from gtc_k2.training.config import Config
 from gtc_k2.words import split_words

@@ -2,12 +2,14 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 import torch
 
+from gtc_k2.data.lexicons import OpenLexicon, pronunciation_lexicon, word_list_lexicon
 from gtc_k2.data.tokenizers import Tokenizer
 from gtc_k2.decoding.arpa import read_arpa
 from gtc_k2.decoding.beam import beam_search
@@ -18,7 +20,7 @@ from gtc_k2.decoding.lattice import LatticeDecoder
 from gtc_k2.decoding.ngram import UNKNOWN
 from gtc_k2.decoding.rescoring import label_scores
 from gtc_k2.graphs.batch import Label
-from gtc_k2.graphs.formats.lexicon import read_lexicon, read_words
+from gtc_k2.graphs.formats.lexicon import read_words
 from gtc_k2.training.config import SearchConfig
 from gtc_k2.training.recognizer import Recognizer
 from gtc_k2.words import split_units, split_words
@@ -36,6 +38,7 @@ class Searcher:
         self.tokenizer = recognizer.tokenizer
         self._merge = recognizer.merge_repeated
         self._grammar = make_grammar(self.tokenizer, config)
+        self._open_lexicon = OpenLexicon(self.tokenizer)
         self._greedy = partial(greedy_search, merge_repeated=self._merge)
         self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
         # For an utterance that ends while every prefix of the beam is inside a word.
@@ -80,18 +83,18 @@ class Searcher:
 
     def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
         """The exact score of each text for ``[frames, classes]``, or -inf for one that this search cannot find."""
-        spelled = {index: label for index, text in enumerate(texts) if (label := self._spelled(text))}
+        spelled: dict[int, tuple[Label, float]] = {}
+        for index, text in enumerate(texts):
+            with suppress(ValueError):
+                if self._grammar is None:
+                    spelled[index] = self._open_lexicon.spell(split_words(text)), 0.0
+                else:
+                    spelled[index] = self._grammar.spelled(self._words(text))
         scores = np.full(len(texts), -np.inf)
         if spelled:
             labels, gains = zip(*spelled.values(), strict=True)
             scores[list(spelled)] = label_scores(log_probs, labels, merge_repeated=self._merge) + gains
         return scores
-
-    def _spelled(self, text: str) -> tuple[Label, float] | None:
-        try:
-            return self._grammar.spelled(self._words(text)) if self._grammar else (self.tokenizer.encode(text), 0.0)
-        except ValueError:
-            return None
 
     @cached_property
     def _words_by_units(self) -> dict[tuple[str, ...], str]:
@@ -118,58 +121,16 @@ class Searcher:
 def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:
     """The grammar of the settings, if any. Its words are the lexicon's, the word list's or the language model's."""
     lm = None if config.lm is None else read_arpa(config.lm)
-    lexicon: Mapping[str, Sequence[int] | Mapping[tuple[int, ...], float]]
     if config.lexicon is not None:
-        lexicon = read_lexicon(config.lexicon, tokenizer.symbols)
+        lexicon = pronunciation_lexicon(config.lexicon, tokenizer)
     elif config.words is not None:
-        lexicon = _spelled(read_words(config.words), tokenizer, config.words)
+        lexicon = word_list_lexicon(read_words(config.words), config.words, tokenizer)
     elif lm is not None:
-        lexicon = _spelled((word for word in lm.words[1:] if word not in UNKNOWN), tokenizer, str(config.lm))
+        lexicon = word_list_lexicon((word for word in lm.words[1:] if word not in UNKNOWN), str(config.lm), tokenizer)
     else:
         return None
     try:
-        return Grammar(
-            lexicon, lm, separator=tokenizer.separator, lm_weight=config.lm_weight, word_bonus=config.word_bonus
-        )
+        return Grammar(lexicon, lm, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
     except ValueError as error:
         files = " with ".join(str(path) for path in (config.lexicon or config.words, config.lm) if path)
         raise ValueError(f"{files}: {error}") from None
-
-
-def _spelled(words: Iterable[str], tokenizer: Tokenizer, path: str) -> dict[str, list[int]]:
-    """The tokens of those words of the file ``path`` that the model can spell."""
-    spellings = {word: _tokens(word, tokenizer) for word in words}
-    lexicon = {word: tokens for word, tokens in spellings.items() if tokens}
-    unspellable = [word for word in spellings if word not in lexicon]
-    if not lexicon:
-        raise ValueError(
-            f"{path}: the model can spell none of the search's words, such as {unspellable[:1]}; check the letter case"
-        )
-    miscased = [
-        word
-        for word in unspellable
-        if any(twin not in lexicon and _tokens(twin, tokenizer) for twin in (word.lower(), word.upper()))
-    ]
-    if len(miscased) > sum(word.lower() != word.upper() for word in lexicon):
-        raise ValueError(
-            f"{path}: the model can spell {len(miscased):,} of its {len(spellings):,} words only in another letter "
-            f"case, such as {miscased[0]!r}; convert the file"
-        )
-    if unspellable:
-        logger.warning(
-            "the search leaves out %d words that the model cannot spell (%.1f%% of %s), such as %s",
-            len(unspellable),
-            100 * len(unspellable) / len(spellings),
-            path,
-            unspellable[0],
-        )
-    return lexicon
-
-
-def _tokens(word: str, tokenizer: Tokenizer) -> list[int]:
-    """The word's tokens, or none if the model cannot spell it."""
-    try:
-        tokens = tokenizer.encode(word)
-    except ValueError:
-        return []
-    return tokens if any(token != tokenizer.separator for token in tokens) else []

@@ -17,7 +17,7 @@ from lhotse.cut import Cut
 from gtc_k2.data.corpus import Corpus
 from gtc_k2.data.labels import LabelConfig, Labeller, vocabulary_texts
 from gtc_k2.data.manifests import stream_utterances, supervision_of
-from gtc_k2.data.texts import read_texts, texts_of, write_texts
+from gtc_k2.data.texts import read_written_texts, texts_of, write_texts
 from gtc_k2.data.tokenizers import Tokenizer, is_closed, lacks_spaces
 from gtc_k2.decoding.bigram import bigram_arpa
 from gtc_k2.decoding.scoring import ErrorCounts, count_errors
@@ -170,7 +170,7 @@ class SelfTraining:
         if not team().on_first(path.exists):
             recognizer, share = model(), self.config.max_skipped_share
             team().on_first(lambda: write_texts(path, transcribe(recognizer, test, search, share)))
-        return count_errors(texts_of(test), read_texts(path))
+        return count_errors(texts_of(test), read_written_texts(path))
 
     def publish(self, results: dict[str, Any]) -> None:
         team().on_first(lambda: write_json(self.folder / RESULTS_FILE, results))

@@ -14,9 +14,9 @@ from lhotse import AudioSource, Recording, SupervisionSegment
 from lhotse.cut import Cut
 from lhotse.utils import add_durations
 
-from gtc_k2.data.faults import UnreadableAudio
 from gtc_k2.data.importing.recordings import archived_recording, base_folder, recording_of
 from gtc_k2.data.importing.segments import MAX_SKIPPED_SHARE, channel_index, read_recordings, segment_cut, usable_cuts
+from gtc_k2.errors import UnreadableAudio
 from gtc_k2.files import keyed_lines
 
 logger = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ import numpy as np
 import soundfile
 from lhotse import AudioSource, Recording
 
-from gtc_k2.data.faults import UnreadableAudio, Unusable
 from gtc_k2.data.importing.truncation import ends_early, lacks_bytes, lacks_last_sample
+from gtc_k2.errors import UnreadableAudio, Unusable
 from gtc_k2.files import atomic
 
 _ENDINGS = "aac aif aifc aiff amr au caf flac m4a m4b mka mkv mov mp2 mp3 mp4 oga ogg opus sph w64 wav wave webm wma"
