@@ -113,7 +113,8 @@ def test_only_missing_weights_that_matter_are_reported(tmp_path, caplog):
     for lacking, warnings in [("masked_spec_embed", []), ("lm_head.weight", [True])]:
         save_file({name: own.clone() for name, own in load_file(file).items() if lacking not in name}, file)
         gtc.load_recognizer(file.parent)
-        assert ["such as lm_head.weight" in message for message in caplog.messages] == warnings
+        messages = [record.message for record in caplog.records if record.levelname == "WARNING"]
+        assert ["such as lm_head.weight" in message for message in messages] == warnings
 
 
 def test_what_is_no_model_gives_one_line(corpus, tmp_path):

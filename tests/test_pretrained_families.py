@@ -240,3 +240,12 @@ def test_digital_silence_is_blank_and_changes_neither_the_speech_nor_its_times(t
     assert all(weight.grad.isfinite().all() for weight in recognizer.model.parameters() if weight.grad is not None)
     blank_shares = [(row[:length, 1] < -20).float().mean() for row, length in zip(logits, lengths, strict=True)]
     assert blank_shares == pytest.approx([1, 5 / 6.3], abs=0.03)
+
+
+def test_a_short_silence_between_sounds_stays(tmp_path):
+    folder = write_model(tmp_path / "hf")
+    samples = sung(tmp_path, "a", "do re").load_audio()[0]
+    samples[2400:3200] = 0
+    cut = cut_of(tmp_path / "closure.wav", samples, 8000)
+    log_probs = log_probs_of(gtc.load_recognizer(folder), cut)
+    assert_close(log_probs[:, [12, *range(1, 12), 0]], reference_log_probs(folder, cut), 1e-4)

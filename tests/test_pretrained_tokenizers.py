@@ -7,7 +7,7 @@ import unicodedata
 import pytest
 from tiny_models import numbered
 
-from gtc_k2.data.faults import UnknownWord
+from gtc_k2.errors import UnknownWord
 from gtc_k2.data.pretrained_tokenizer import adapt_tokenizer
 from gtc_k2.data.tokenizers import tokenizer_from_json
 
@@ -58,7 +58,7 @@ def test_units_spell_and_give_back_the_words(tmp_path, units, options, text, tok
     assert tokenizer.encode(text) == tokens
     assert tokenizer.decode([0, *tokens, 1]) == (decoded or text)
     if "你" not in text:
-        assert [word for word, _, _ in tokenizer.words_of(tokens)] == (decoded or text).split()
+        assert [word for word, _, _ in tokenizer.word_spans(tokens)] == (decoded or text).split()
 
 
 @pytest.mark.parametrize("word", ["tx", "<unk>", "<pad>"])

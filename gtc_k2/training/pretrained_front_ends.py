@@ -40,7 +40,8 @@ class Extracted:
         counts = [round(seconds * self.sample_rate) for seconds in _PROBE_SECONDS]
         short, long = (self._inputs(np.random.default_rng(0).normal(0, 0.001, count)) for count in counts)
         self.input_shape = tuple(a if a == b else -1 for a, b in zip(short.shape, long.shape, strict=True))
-        self.size = self._columns = abs(int(np.prod(self.input_shape)))
+        self._input_size = abs(int(np.prod(self.input_shape)))
+        self.size = self._input_size
         self.probes = [inputs.reshape(-1, self.size) for inputs in (short, long)]  # of faint noise
         hop = (counts[1] - counts[0]) / (len(self.probes[1]) - len(self.probes[0]))
         self._hop = round(hop)
@@ -58,7 +59,7 @@ class Extracted:
         min_samples = round(_MIN_SECONDS * self.sample_rate) if self._hop > 1 else 1
         if len(samples) < min_samples:
             samples = np.resize(samples, min_samples)
-        return with_gaps(self._inputs(samples).reshape(-1, self._columns), torch.from_numpy(kept), self._hop)
+        return with_gaps(self._inputs(samples).reshape(-1, self._input_size), torch.from_numpy(kept), self._hop)
 
     def augmentation(self, config: AugmentConfig) -> AugmentConfig:
         """There is no axis of frequencies to distort, and a frame need not last 10 ms."""
