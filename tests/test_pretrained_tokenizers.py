@@ -7,9 +7,9 @@ import unicodedata
 import pytest
 from tiny_models import numbered
 
-from gtc_k2.errors import UnknownWord
 from gtc_k2.data.pretrained_tokenizer import adapt_tokenizer
 from gtc_k2.data.tokenizers import tokenizer_from_json
+from gtc_k2.errors import UnknownWord
 
 pytestmark = pytest.mark.pretrained
 
