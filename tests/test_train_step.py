@@ -7,9 +7,9 @@ import torch
 from tones import TINY, finished, launch, uncertain_cuts
 
 from gtc_k2.data.dataset import GtcDataset
-from gtc_k2.errors import UnreadableAudio
 from gtc_k2.data.labels import Labeller
 from gtc_k2.data.manifests import read_utterances
+from gtc_k2.errors import UnreadableAudio
 from gtc_k2.training.config import load_config
 from gtc_k2.training.learner import Learner
 from gtc_k2.training.loading import load_tokenizer, new_recognizer

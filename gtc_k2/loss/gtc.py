@@ -125,7 +125,7 @@ def intersect(
     import_k2()
     lengths = frame_counts(log_probs, input_lengths)
     arcs, blank = frame_graphs(graphs, blank, log_probs)
-    fsas = arcs.to_fsa() if isinstance(arcs, GraphBatch) else graphs
+    fsas: k2.Fsa = arcs.to_fsa() if isinstance(arcs, GraphBatch) else graphs
     if has_wildcards(arcs):
         arcs = read_fsa(fsas, "frame")
         log_probs, labels = with_derived_columns(log_probs, arcs, lengths, blank, False)

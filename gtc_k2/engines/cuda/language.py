@@ -109,7 +109,7 @@ def load_scattered(addresses: Tensor, present: Tensor, other: tl.constexpr) -> T
 
 @triton.jit
 def read_in_arcs(graph: Graph, direction: Tensor, node: Tensor, present: Tensor, weights: MaybeTensor) -> Tuple:
-    """The sources of these nodes' in-arcs, and if there are weights their numbers and weights: ``[WIDTH, len(node)]``."""
+    """The sources of these nodes' in-arcs as ``[WIDTH, len(node)]``, and with ``weights`` their arcs and weights."""
     table, nodes = graph
     in_arcs = table + (tl.arange(0, WIDTH) + direction * WIDTH)[:, None] * nodes + node[None, :]
     sources = tl.load(in_arcs + SOURCES * nodes, present[None, :], 0)
