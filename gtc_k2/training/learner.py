@@ -9,7 +9,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from gtc_k2.data.dataset import Batch, seed_step
-from gtc_k2.data.faults import Faults, NonFiniteLoss, TooFewFrames
+from gtc_k2.errors import Faults, NonFiniteLoss, TooFewFrames
 from gtc_k2.loss.gtc import gtc_loss
 from gtc_k2.training.config import Config
 from gtc_k2.training.recognizer import Recognizer
