@@ -47,12 +47,12 @@ from .graphs.formats.sausages import read_sausages as read_sausages
 from .graphs.formats.sausages import write_sausages as write_sausages
 from .graphs.label_graph import LabelGraph as LabelGraph
 from .graphs.labels import WILDCARD as WILDCARD
+from .graphs.lexicon import Lexicon as Lexicon
+from .graphs.lexicon import spell as spell
 from .graphs.partial import Schedule as Schedule
 from .graphs.partial import flawed as flawed
 from .graphs.partial import missing_tokens as missing_tokens
 from .graphs.partial import unknown_ends as unknown_ends
-from .graphs.lexicon import Lexicon as Lexicon
-from .graphs.lexicon import spell as spell
 from .loss.ctc import CTCLoss as CTCLoss
 from .loss.ctc import ctc_loss as ctc_loss
 from .loss.gtc import GtcLoss as GtcLoss
@@ -69,3 +69,5 @@ from .training.report import write_report as write_report
 from .training.self_training import self_train as self_train
 from .training.trainer import train as train
 from .training.transcribe import transcribe as transcribe
+
+_IMPORTING_PROCESS: int

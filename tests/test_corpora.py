@@ -11,10 +11,10 @@ import soundfile
 from tones import command
 
 from gtc_k2.data.audio import samples_of
-from gtc_k2.errors import UnreadableAudio
 from gtc_k2.data.importing.source import cuts_of
 from gtc_k2.data.manifests import read_utterances
 from gtc_k2.data.stored import alternatives_of
+from gtc_k2.errors import UnreadableAudio
 
 RATE = 8000
 TIMES = np.arange(2 * RATE) / RATE

@@ -44,7 +44,15 @@ def test_command_examples(corpus, tmp_path, monkeypatch):
         sung(Path("audio"), name, text)
     Path("transcripts.csv").write_text(blocks("corpora.md", "csv")[0])
     Path("my_model.py").write_text(blocks("own-models.md", "python")[0])
-    pages = ["self-training.md", "training.md", "decoding.md", "formats.md", "corpora.md", "own-models.md", "scoring.md"]
+    pages = [
+        "self-training.md",
+        "training.md",
+        "decoding.md",
+        "formats.md",
+        "corpora.md",
+        "own-models.md",
+        "scoring.md",
+    ]
     shell = "".join(block for page in pages for block in blocks(page, "sh"))
     examples = [shlex.split(line)[1:] for line in shell.replace("\\\n", "").splitlines() if line.startswith("gtc-k2")]
     assert len(examples) > 8

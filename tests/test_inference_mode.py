@@ -11,6 +11,8 @@ pytestmark = pytest.mark.k2
 LOG_PROBS = torch.linspace(-3, 1, 20).reshape(1, 5, 4).sin().log_softmax(2)
 FRAME_GRAPHS = {
     "gtc_graph": lambda labels: gtc.gtc_graph([labels]),
+    "ConfusionNetwork.to_fsa": lambda labels: [labels.to_fsa()],
+    "LabelGraph.to_fsa": lambda labels: [labels.to_label_graph().to_fsa()],
     "GraphBatch.to_fsa": lambda labels: gtc.GraphBatch.build([labels]).to_fsa(),
     "GraphBatch.from_fsa": lambda labels: gtc.GraphBatch.from_fsa(gtc.gtc_graph([labels])),
     "compose": lambda labels: [gtc.compose(labels, gtc.closure(gtc.one_of([[1], [2], [3]])))],

@@ -26,7 +26,9 @@ def calls():
         gtc.ctc_loss(half.transpose(0, 1), torch.tensor(labels), [300] * 4, [60] * 4).item(),
         round(gtc.gtc_loss(values, [gtc.unknown_ends(tokens) for tokens in labels]).item(), 1),
         gtc.align(strided, labels)[3].score,
-        gtc.beam_search(values, beam=8)[3][0].score,
+        gtc.align(half, [gtc.unknown_ends(tokens) for tokens in labels])[3].frames,
+        gtc.beam_search(strided, beam=8, exact=True)[3][0].score,
+        gtc.greedy_search(half)[3][0].tokens,
     ]
 """
 FORK = """

@@ -20,6 +20,7 @@ from gtc_k2.graphs.lexicon import Lexicon, Spellings
 from gtc_k2.graphs.ragged import splits_of, spread
 from gtc_k2.graphs.transduction import WordSpan
 from gtc_k2.graphs.word_graph import WordGraph, Words
+from gtc_k2.native.openmp import fork_safe
 
 
 class Span(NamedTuple):
@@ -81,6 +82,7 @@ class Alignment:
         return span._replace(covered=tuple(heard))
 
 
+@fork_safe
 def align(
     log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None, *, blank: int | None = 0, engine: str = "auto"
 ) -> list[Alignment]:

@@ -12,6 +12,7 @@ from gtc_k2.decoding.grammar import NO_WORD, Grammar
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
 from gtc_k2.decoding.prefixes import INVALID, Options
 from gtc_k2.decoding.rescoring import rescore
+from gtc_k2.native.openmp import fork_safe
 from gtc_k2.native.threads import share_tasks
 
 MAX_PREFIXES = 2**28
@@ -19,6 +20,7 @@ MAX_BEAM = 100_000
 _PREFIXES_PER_THREAD = 2000
 
 
+@fork_safe
 def beam_search(
     log_probs: torch.Tensor,
     input_lengths: torch.Tensor | np.ndarray | Sequence[int] | None = None,

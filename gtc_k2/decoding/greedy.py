@@ -6,8 +6,10 @@ import numpy as np
 import torch
 
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
+from gtc_k2.native.openmp import fork_safe
 
 
+@fork_safe
 def greedy_search(
     log_probs: torch.Tensor, input_lengths: Any = None, *, blank: int = 0, merge_repeated: bool = True
 ) -> list[list[Hypothesis]]:

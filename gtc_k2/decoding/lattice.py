@@ -13,6 +13,7 @@ from gtc_k2.engines.inputs import without_padding
 from gtc_k2.engines.k2_engine import dense_scores, reordered
 from gtc_k2.files import AnyPath
 from gtc_k2.graphs.fsa import Fsa, import_k2, outside_inference_mode, read_fsa
+from gtc_k2.native.openmp import fork_safe
 
 _PATHS_PER_HYPOTHESIS = 10
 _SAMPLING_SCALE = 0.5  # flattens the paths' distribution, so that samples differ in more than their alignment
@@ -55,6 +56,7 @@ class LatticeDecoder:
         self.graph = graph.to_fsa(entries=torch.from_numpy(entries))
 
     @outside_inference_mode
+    @fork_safe
     def lattices(
         self, log_probs: torch.Tensor, input_lengths: torch.Tensor | np.ndarray | Sequence[int] | None = None
     ) -> Fsa:
@@ -73,6 +75,7 @@ class LatticeDecoder:
         return reordered(lattices, np.argsort(order))
 
     @outside_inference_mode
+    @fork_safe
     def search(
         self,
         log_probs: torch.Tensor,

@@ -12,8 +12,10 @@ from gtc_k2.engines.cpu.engine import losses
 from gtc_k2.engines.job import Job
 from gtc_k2.engines.preparation import frame_graphs
 from gtc_k2.graphs.batch import GraphBatch, Label
+from gtc_k2.native.openmp import fork_safe
 
 
+@fork_safe
 def rescore(
     log_probs: torch.Tensor,
     lists: Sequence[Sequence[Hypothesis]],

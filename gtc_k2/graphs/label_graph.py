@@ -10,7 +10,7 @@ import torch
 
 from gtc_k2.graphs.drawing import draw, notebook_svg
 from gtc_k2.graphs.epsilon import remove_epsilons, remove_epsilons_with_arc_map
-from gtc_k2.graphs.fsa import Fsa, from_k2_labels, read_label_fsa, to_fsa_vec, to_k2_labels
+from gtc_k2.graphs.fsa import Fsa, from_k2_labels, outside_inference_mode, read_label_fsa, to_fsa_vec, to_k2_labels
 from gtc_k2.graphs.labels import EPSILON, FINAL
 from gtc_k2.graphs.optimization import optimize
 from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
@@ -112,6 +112,7 @@ class LabelGraph:
     def from_k2_labels(cls, arcs: RaggedArcs, blank: int | None) -> "LabelGraph":
         return cls(replace(arcs, labels=from_k2_labels(arcs.labels, blank))) if arcs.num_arcs else cls.from_arcs([], {})
 
+    @outside_inference_mode
     def to_fsa(self, blank: int | None = 0) -> Fsa:
         """An arc-sorted ``k2.Fsa`` without epsilons or arcs into its start. Ids 0 and ``blank`` trade places."""
         arcs = with_unentered_start(self._plain)
