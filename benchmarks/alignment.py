@@ -10,7 +10,7 @@ from harness import Row, Work, machine, peak_megabytes, quartiles, table
 from trained_models import TASKS, Task
 
 import gtc_k2 as gtc
-from gtc_k2.data.features import padded
+from gtc_k2.data.features.filterbanks import padded
 
 
 def with_torchaudio(scores: list[torch.Tensor], targets: list[list[int]]) -> Work:

@@ -13,7 +13,7 @@ from harness import machine, peak_megabytes, quartiles
 from tabulate import tabulate
 
 import gtc_k2 as gtc
-from gtc_k2.decoding.bigram import bigram_arpa
+from gtc_k2.lm.bigram import bigram_arpa
 
 CLASSES, BATCH = 60, 8
 

@@ -10,11 +10,11 @@ from loss import step
 from tabulate import tabulate
 
 import gtc_k2 as gtc
-from gtc_k2.data.labels import LabelConfig, Labeller
-from gtc_k2.data.manifests import read_utterances, supervision_of
-from gtc_k2.graphs.optimization import optimize
-from gtc_k2.training.loading import load_recognizer
-from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE
+from gtc_k2.data.labeller import LabelConfig, Labeller
+from gtc_k2.data.manifests.io import read_utterances, supervision_of
+from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.graphs.algorithms.optimization import optimize
+from gtc_k2.inference.loading import load_recognizer
 
 
 @click.command()

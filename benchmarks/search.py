@@ -14,8 +14,8 @@ from tabulate import tabulate
 from trained_models import TASKS, Task
 
 import gtc_k2 as gtc
-from gtc_k2.data.features import padded
-from gtc_k2.decoding.scoring import count_errors
+from gtc_k2.data.features.filterbanks import padded
+from gtc_k2.scoring.error_rates import count_errors
 
 # Each gives every utterance's best tokens or, with a language model, its words.
 Decoder = Callable[[], list[Any]]

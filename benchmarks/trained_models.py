@@ -12,13 +12,13 @@ import sentencepiece
 import torch
 from lhotse.cut import Cut
 
-from gtc_k2.data.texts import texts_of
-from gtc_k2.data.tokenizers import Tokenizer
-from gtc_k2.decoding.bigram import bigram_arpa
+from gtc_k2.config import load_config
+from gtc_k2.data.transcripts.files import reference_texts
+from gtc_k2.experiment.checkpoints import load_tensors, save_tensors
 from gtc_k2.files import write_json, write_text
-from gtc_k2.training.checkpoints import load_tensors, save_tensors
-from gtc_k2.training.config import load_config
-from gtc_k2.training.loading import load_tokenizer
+from gtc_k2.inference.loading import load_tokenizer
+from gtc_k2.lm.bigram import bigram_arpa
+from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.training.trainer import train
 
 ROOT = Path(__file__).parents[1]
@@ -86,7 +86,7 @@ def main(corpus_dir: Path, exp_dir: Path, names: list[str]) -> None:
         else:
             known, unseen = synthetic_corpus(folder / "audio")
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(texts_of(known).values()),
+                sentence_iterator=iter(reference_texts(known).values()),
                 model_prefix=str(folder / "bpe"),
                 model_type="bpe",
                 vocab_size=499,
@@ -100,10 +100,10 @@ def main(corpus_dir: Path, exp_dir: Path, names: list[str]) -> None:
             for indexes, log_probs, lengths in recognizer.scored_batches(unseen, 200)
             for index, own, length in zip(indexes, log_probs, lengths, strict=True)
         }
-        texts = list(texts_of(known).values())
+        texts = list(reference_texts(known).values())
         words = sorted({word for text in texts for word in text.split()})
         save_tensors(folder / "outputs.safetensors", outputs, {})
-        write_json(folder / "texts.json", {"references": list(texts_of(unseen).values()), "words": words})
+        write_json(folder / "texts.json", {"references": list(reference_texts(unseen).values()), "words": words})
         write_text(folder / "bigram.arpa", bigram_arpa(texts, words))
 
 

@@ -17,10 +17,10 @@ from tabulate import tabulate
 
 import gtc_k2 as gtc
 from gtc_k2.data.dataset import GtcDataset
-from gtc_k2.data.requests import TrainingBatches
 from gtc_k2.engines.cpu.engine import _Losses
-from gtc_k2.training import learner
-from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE
+from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.training import step as learner
+from gtc_k2.training.loader import TrainingBatches
 
 _WARM_UP = 100  # steps, which take in the first epoch
 
@@ -50,11 +50,11 @@ def main(exp_dir: Path, steps: int) -> None:
         "first reading": (GtcDataset, "example"),
         "building the frame graphs": (gtc.GraphBatch, "join"),
         "augmentation": (gtc.Augmenter, "__call__"),
-        "the model, forward": (learner.Learner, "_forward"),
+        "the model, forward": (learner.TrainStep, "_forward"),
         "the loss, forward": (learner, "gtc_loss"),
         "the loss, backward": (_Losses, "backward"),
-        "both passes": (learner.Learner, "_backward"),
-        "clipping and AdamW": (learner.Learner, "_update"),
+        "both passes": (learner.TrainStep, "_backward"),
+        "clipping and AdamW": (learner.TrainStep, "_update"),
     }
     config = gtc.load_config([], ["workers=0", "threads=1", f"training.steps={_WARM_UP + steps}"])
     manifests = exp_dir / "manifests" / "transcribed.jsonl.gz", exp_dir / PSEUDO_LABELS_FILE

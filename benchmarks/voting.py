@@ -11,8 +11,8 @@ import click
 from tabulate import tabulate
 
 import gtc_k2 as gtc
-from gtc_k2.data.texts import texts_of
-from gtc_k2.decoding.scoring import count_errors
+from gtc_k2.data.transcripts.files import reference_texts
+from gtc_k2.scoring.error_rates import count_errors
 
 
 def rover(sources: list[dict[str, list[str]]]) -> dict[str, str]:
@@ -54,7 +54,7 @@ def main(corpus_dir: Path) -> None:
     from noisy import corrupted
     from prepare import read_part
 
-    truth, rng, rows = texts_of(read_part(corpus_dir, "train")), random.Random(0), []
+    truth, rng, rows = reference_texts(read_part(corpus_dir, "train")), random.Random(0), []
     words = sorted({word for text in truth.values() for word in text.split()})
     consensus([{"warm-up": ["a"]}])
     for count in (3, 5):

@@ -11,10 +11,12 @@ PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "Losses": ("loss",),
     "Graphs": ("graphs",),
-    "Search and alignment": ("decoding",),
+    "Search, alignment and language models": ("decoding", "lm"),
+    "Error rates": ("scoring",),
     "TensorFlow's calls, in `gtc_k2.tf_ctc`": ("tf_ctc",),
-    "Data and training": ("data", "training"),
-    "Pictures": ("plotting",),
+    "Data and tokens": ("data", "tokenizers", "skipping"),
+    "Training and recognition": ("config", "training", "self_training", "inference"),
+    "Recipes and reports": ("cli", "experiment", "reporting", "plotting"),
 }
 
 

@@ -6,8 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-# Names load on first use, so that the command line starts without torch, and the loss needs only torch, Numba and
-# NumPy. __init__.pyi lists them.
+# Names load on first use, so that the command line starts without torch. __init__.pyi lists them. The lazy_loader
+# package does the same, but the loss and benchmarks/gpu.py must run where only torch, Numba and NumPy are installed.
 _STUB = Path(__file__).with_suffix(".pyi").read_text("utf-8")
 _MODULES = {name: module for module, name in re.findall(r"from (\S+) import (\w+)", _STUB)}
 __all__ = sorted(_MODULES)

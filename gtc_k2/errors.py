@@ -50,4 +50,4 @@ class NonFiniteLoss(Unusable):
     advice = "try a lower training.learning_rate"
 
 
-Faults = list[tuple[str, Unusable]]  # each after its utterance's name
+UtteranceErrors = list[tuple[str, Unusable]]  # each after its utterance's name

@@ -135,11 +135,17 @@ def write_json(path: AnyPath, value: Any) -> None:
 
 
 def file_digest(path: AnyPath) -> str:
+    """The beginning of `sha256_of`, which is what experiment folders record."""
+    return sha256_of(path)[:16]
+
+
+def sha256_of(path: AnyPath) -> str:
+    """The SHA-256 of a file's content."""
     digest = hashlib.sha256()
     with open(path, "rb") as content:
         while block := content.read(2**20):
             digest.update(block)
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()
 
 
 def check_version(found: Any, known: int, owner: str) -> None:

@@ -6,8 +6,8 @@ import torch
 from matplotlib.figure import Figure
 
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.fsa import is_fsa
-from gtc_k2.graphs.symbols import Symbols, shown_name
+from gtc_k2.graphs.core.fsa import is_fsa
+from gtc_k2.graphs.core.symbols import Symbols, shown_name
 from gtc_k2.loss.gtc import frame_posteriors
 
 MAX_SLOTS = 200

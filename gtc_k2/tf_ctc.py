@@ -7,12 +7,12 @@ from itertools import groupby
 import numpy as np
 import torch
 
-from gtc_k2.decoding.beam import beam_search
+from gtc_k2.decoding.beam.search import beam_search
 from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.engines.inputs import Lengths, frame_counts
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.transcripts import token_ids
+from gtc_k2.graphs.core.checks import token_ids
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import gtc_loss
 from gtc_k2.native.openmp import fork_safe

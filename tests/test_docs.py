@@ -11,7 +11,7 @@ import pytest
 import yaml
 from tones import TINY, command, sung
 
-from gtc_k2.training.config import Config
+from gtc_k2.config import Config
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}

@@ -89,6 +89,5 @@ def test_librispeech_on_two_processes(tmp_path):
     assert list(results["details"]["gtc"]) == parts[3:]
     assert results["seed"] < 50
     assert len(list(CutSet.from_file(tmp_path / "exp" / "pseudo_labels.jsonl.gz"))) == 16
-    assert {
-        s.text for cut in CutSet.from_file(tmp_path / "exp" / "pseudo_labels.jsonl.gz") for s in cut.supervisions
-    } == {None}
+    labelled = CutSet.from_file(tmp_path / "exp" / "pseudo_labels.jsonl.gz")
+    assert {cut.supervisions[0].gtc["original_text"] for cut in labelled} == {None}

@@ -4,17 +4,17 @@ import atexit
 import gc
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gtc_k2.files import check_outputs
-from gtc_k2.progress import is_first_process
+from gtc_k2.progress import is_rank_zero
 
 if TYPE_CHECKING:
-    from gtc_k2.training.config import Config
+    from gtc_k2.config import Config
 
 _READ = "*.json", "*.safetensors", "*.bin", "*.model", "vocab.txt", "merges.txt", "*.tar", "cuts.*"
 
@@ -36,7 +36,7 @@ class Command(click.Command):
         gc.set_threshold(10_000, 10, 100)
         atexit.register(gc.freeze)
         logging.basicConfig(format="%(message)s")
-        logging.getLogger("gtc_k2").setLevel(logging.INFO if is_first_process() else logging.ERROR)
+        logging.getLogger("gtc_k2").setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -47,7 +47,7 @@ class Command(click.Command):
 
 def say(text: object) -> None:
     """Print a result, once for all of ``torchrun``'s processes."""
-    if is_first_process():
+    if is_rank_zero():
         click.echo(text)
 
 
@@ -62,7 +62,7 @@ def settings_options(command: Any) -> Any:
 def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str], config: "Config") -> None:
     """`check_outputs`, where audio, the files in the settings and those of a model's or Shar folder are inputs too."""
     from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
-    from gtc_k2.training.experiment import input_files
+    from gtc_k2.experiment.folder import input_files
 
     folders = [Path(path) for path in (*inputs, config.model.pretrained) if path and Path(path).is_dir()]
     within = [
@@ -70,3 +70,11 @@ def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str], co
     ]
     audio = [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
     check_outputs(outputs, [*filter(os.path.isfile, inputs), *within, *audio, *input_files(config)])
+
+
+def recipe_command(main: Callable[..., None]) -> click.Command:
+    """A decorator that makes a recipe's ``main`` a command like ours, which reports bad input in one line.
+
+    It goes above any click options, and adds the arguments ``exp_dir``, ``config_files`` and ``overrides``.
+    """
+    return click.command(cls=Command)(exp_dir_option(settings_options(main)))

@@ -14,8 +14,8 @@ from gtc_k2.files import atomic, check_outputs, write_text
 from gtc_k2.progress import progress_bar
 
 if TYPE_CHECKING:
+    from gtc_k2.graphs.builders.word_graph import WordGraph
     from gtc_k2.graphs.confusion import ConfusionNetwork
-    from gtc_k2.graphs.word_graph import WordGraph
 
 _ACCEPTORS = ".fst.txt", ".k2.txt"
 _CORPORA = ".txt", ".sau"
@@ -64,7 +64,7 @@ def graph(
     \b
     gtc-k2 graph ann.txt bob.txt asr.txt --weight 2 --weight 2 --weight 1 --output all.sau
     """
-    from gtc_k2.data.faults import skipped_file
+    from gtc_k2.skipping import skipped_file
 
     endings = [*_ACCEPTORS, *_CORPORA, *_PLOTS, _DRAWING]
     ending = next((ending for ending in endings if output.name.lower().endswith(ending)), None)
@@ -80,12 +80,12 @@ def graph(
     if weights and not (any(weights) and all(0 <= weight < math.inf for weight in weights)):
         raise ValueError("each --weight must be a finite number, 0 or more, and one must be above 0")
 
-    from gtc_k2.data import voting
-    from gtc_k2.data.network_quality import quality
-    from gtc_k2.data.texts import write_texts
+    from gtc_k2.data.transcripts.files import write_texts
     from gtc_k2.graphs.confusion import ConfusionNetwork
     from gtc_k2.graphs.formats.nbest import read_nbest
     from gtc_k2.graphs.formats.sausages import RESERVED_WORDS, write_sausages
+    from gtc_k2.scoring import voting
+    from gtc_k2.scoring.network_quality import quality
 
     sources, references = _read([] if nbest else files, reference)
     if nbest:
@@ -125,8 +125,8 @@ def graph(
 
 def _read(files: list[Path], reference: Path | None) -> tuple[list[Mapping[str, str | None]], dict[str, str]]:
     """Each source's texts and the references, under the same names."""
-    from gtc_k2.data.pairing import by_shared_names, check_ignored_segments, no_shared_names
-    from gtc_k2.data.texts import read_transcripts
+    from gtc_k2.data.transcripts.files import read_transcripts
+    from gtc_k2.data.transcripts.pairing import by_shared_names, check_ignored_segments, no_shared_names
 
     transcripts = [read_transcripts(path, hypotheses=True) for path in files]
     if reference is None:

@@ -22,14 +22,14 @@ def prepare(source: Path, output: Path, max_seconds: float, config_files: list[P
     \b
     gtc-k2 prepare transcripts.csv --output cuts.jsonl.gz
     """
-    from gtc_k2.data.importing.source import check_output, cuts_of
-    from gtc_k2.data.manifests import write_cuts
-    from gtc_k2.training.config import load_config
+    from gtc_k2.config import load_config
+    from gtc_k2.data.importing.source import check_output, import_cuts
+    from gtc_k2.data.manifests.io import write_cuts
 
     check_output(output, source, config_files)
     config = load_config(config_files, overrides)
     converted = Path(f"{output}.audio")
     write_cuts(
-        output, cuts_of(source, converted, config.features.allow_commands, config.max_skipped_share, max_seconds)
+        output, import_cuts(source, converted, config.features.allow_commands, config.max_skipped_share, max_seconds)
     )
     click.echo(output)

@@ -27,10 +27,10 @@ def pseudo_label(
     gtc-k2 pseudo-label --model exp/seed --cuts audio.jsonl.gz \\
         --output pseudo.jsonl.gz search.nbest=20
     """
-    from gtc_k2.data.manifests import manifest_digest, stream_utterances
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.loading import load_recognizer
-    from gtc_k2.training.pseudo_labels import PseudoLabeller, write_pseudo_labels
+    from gtc_k2.config import load_config
+    from gtc_k2.data.manifests.io import manifest_digest, stream_utterances
+    from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.self_training.pseudo_labels import PseudoLabeller, write_pseudo_labels
 
     share = re.fullmatch(r"(\d+)/(\d+)", part)
     if not share or not 1 <= int(share[1]) <= int(share[2]):
@@ -56,13 +56,13 @@ def decode(model: str, cuts: Path, output: Path, config_files: list[Path], overr
     \b
     gtc-k2 decode --model exp/gtc --cuts test.jsonl.gz --output test.txt
     """
-    from gtc_k2.data.corpus import Corpus
-    from gtc_k2.data.faults import Skipped
-    from gtc_k2.data.manifests import stream_utterances
-    from gtc_k2.data.texts import write_texts
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.loading import load_recognizer
-    from gtc_k2.training.transcribe import transcribe
+    from gtc_k2.config import load_config
+    from gtc_k2.data.manifests.corpus import Corpus
+    from gtc_k2.data.manifests.io import stream_utterances
+    from gtc_k2.data.transcripts.files import write_texts
+    from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.inference.transcribe import transcribe
+    from gtc_k2.skipping import Skipped
 
     config, skipped = load_config(config_files, overrides), Skipped()
     check_files([output], [cuts, model, *config_files], config)
@@ -93,13 +93,13 @@ def align(
     \b
     gtc-k2 align --model exp/gtc --cuts test.jsonl.gz --ctm test.ctm --textgrids grids
     """
-    from gtc_k2.data.corpus import Corpus
-    from gtc_k2.data.faults import Skipped
-    from gtc_k2.data.manifests import check_manifest_name, stream_utterances, write_cuts
-    from gtc_k2.data.timings import write_ctm, write_textgrids
-    from gtc_k2.training.aligner import align_utterances
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.loading import load_recognizer
+    from gtc_k2.config import load_config
+    from gtc_k2.data.manifests.corpus import Corpus
+    from gtc_k2.data.manifests.io import check_manifest_name, stream_utterances, write_cuts
+    from gtc_k2.data.transcripts.timings import write_ctm, write_textgrids
+    from gtc_k2.inference.aligner import align_utterances
+    from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.skipping import Skipped
 
     first_output = output or ctm or textgrids
     if first_output is None:

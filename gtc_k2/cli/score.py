@@ -11,10 +11,10 @@ import click
 
 from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, json_option
 from gtc_k2.files import check_outputs, write_text
-from gtc_k2.words import is_unspaced, normalize
+from gtc_k2.text.words import is_unspaced, normalize
 
 if TYPE_CHECKING:
-    from gtc_k2.decoding.scoring import ErrorCounts
+    from gtc_k2.scoring.error_rates import ErrorCounts
 
 logger = logging.getLogger(__name__)
 
@@ -44,8 +44,8 @@ def score(
     \b
     gtc-k2 score --reference test.jsonl.gz --hypothesis old.txt --hypothesis new.txt
     """
-    from gtc_k2.decoding.scored_units import has_parenthesised_word
-    from gtc_k2.decoding.scoring import compare, count_errors, word_alignments
+    from gtc_k2.scoring.error_rates import compare_systems, count_errors, word_alignments
+    from gtc_k2.scoring.scored_units import has_parenthesised_word
 
     check_outputs([alignments], [reference, *hypotheses])
     if len(hypotheses) > 2:
@@ -65,7 +65,7 @@ def score(
         word_errors.append(words)
         rates = {"wer": _rate(words, unit), "cer": _rate(characters, "characters")}
         reports.append({"hypothesis": str(path), "missing": words.missing, **rates})
-    comparison = asdict(compare(*word_errors)) if len(word_errors) == 2 else None
+    comparison = asdict(compare_systems(*word_errors)) if len(word_errors) == 2 else None
     if alignments:
         aligned = [word_alignments(references, texts, optional_words=optional_words) for texts in systems]
         write_text(alignments, "".join(_shown(name, pairs[name]) for name in references for pairs in aligned))
@@ -76,8 +76,8 @@ def score(
 
 def _read(reference: Path, hypotheses: list[Path], ignore_case: bool) -> tuple[dict[str, str], list[dict[str, str]]]:
     """The references and each system's hypotheses, under the same names."""
-    from gtc_k2.data.pairing import paired
-    from gtc_k2.data.texts import read_transcripts
+    from gtc_k2.data.transcripts.files import read_transcripts
+    from gtc_k2.data.transcripts.pairing import paired
 
     def cased(texts: dict[str, str]) -> dict[str, str]:
         return {name: normalize(text).casefold() for name, text in texts.items()} if ignore_case else texts
@@ -118,7 +118,7 @@ def _in_words(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) 
 
 def _shown(name: str, pairs: list[tuple[str, str]]) -> str:
     """An utterance's aligned words in columns, with a letter under each error."""
-    from gtc_k2.decoding.scored_units import OptionalUnit
+    from gtc_k2.scoring.scored_units import OptionalUnit
 
     def column(reference: str, hypothesis: str) -> list[str]:
         words = [f"({word})" if isinstance(word, OptionalUnit) else word or "*" for word in (reference, hypothesis)]

@@ -21,18 +21,18 @@ def train(
     \b
     gtc-k2 train --cuts train.jsonl.gz --exp-dir exp/seed tokens.kind=word
     """
-    from gtc_k2.data.corpus import Corpus
-    from gtc_k2.data.manifests import stream_utterances
+    from gtc_k2.config import load_config
+    from gtc_k2.data.manifests.corpus import Corpus
+    from gtc_k2.data.manifests.io import stream_utterances
+    from gtc_k2.experiment.process_group import process_group
+    from gtc_k2.inference.loading import load_tokenizer, model_path
+    from gtc_k2.reporting.report import write_report
     from gtc_k2.training import trainer
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.loading import load_tokenizer, model_path
-    from gtc_k2.training.report import write_report
-    from gtc_k2.training.team import team
 
     config = load_config(config_files, overrides)
     corpus = Corpus(cut for path in cuts for cut in stream_utterances(path, config.features.allow_commands))
-    trainer.train(config, corpus, exp_dir, load_tokenizer(tokens_from) if tokens_from else None)
-    team().on_first(lambda: write_report(exp_dir, config, corpus))
+    trainer.train(config, corpus, exp_dir, load_tokenizer(tokens_from, config) if tokens_from else None)
+    process_group().on_rank_zero(lambda: write_report(exp_dir, config, corpus))
     say(model_path(exp_dir, config))
 
 
@@ -58,10 +58,10 @@ def self_train(
     gtc-k2 self-train --transcribed a.jsonl.gz --untranscribed b.jsonl.gz \\
         --test c.jsonl.gz --exp-dir exp/mine
     """
-    from gtc_k2.data.manifests import stream_utterances
-    from gtc_k2.training import self_training
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.results import results_table
+    from gtc_k2.config import load_config
+    from gtc_k2.data.manifests.io import stream_utterances
+    from gtc_k2.reporting.results import results_table
+    from gtc_k2.self_training import pipeline as self_training
 
     config = load_config(config_files, overrides)
     known, unknown, tested = (
@@ -81,8 +81,8 @@ def report(exp_dir: Path, config_files: list[Path], overrides: list[str]) -> Non
     \b
     gtc-k2 report --exp-dir exp/mine
     """
-    from gtc_k2.training.config import load_config
-    from gtc_k2.training.report import write_report
+    from gtc_k2.config import load_config
+    from gtc_k2.reporting.report import write_report
 
     say(write_report(exp_dir, load_config(config_files, overrides)))
 

@@ -1,1 +1,1 @@
-"""From Lhotse cuts to features, tokens and graphs."""
+"""From Lhotse cuts to batches of features and graphs."""

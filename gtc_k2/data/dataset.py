@@ -10,15 +10,15 @@ import torch
 from lhotse import SupervisionSegment
 from lhotse.cut import Cut
 
-from gtc_k2.data.augment import Augmenter
-from gtc_k2.data.features import padded
-from gtc_k2.data.labels import Label, Labeller
-from gtc_k2.data.manifests import as_utterances, supervision_of
-from gtc_k2.data.tokenizers import Tokenizer
-from gtc_k2.errors import Faults
+from gtc_k2.data.features.augment import Augmenter
+from gtc_k2.data.features.filterbanks import padded
+from gtc_k2.data.labeller import Label, Labeller
+from gtc_k2.data.manifests.io import as_utterances, supervision_of
+from gtc_k2.errors import UtteranceErrors
+from gtc_k2.graphs.algorithms.topology import topology
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.topology import topology
 from gtc_k2.settings import bounded
+from gtc_k2.tokenizers.base import Tokenizer
 
 _MOST_WORKERS = 256
 
@@ -58,7 +58,7 @@ class Batch:
     lengths: torch.Tensor
     graphs: GraphBatch
     names: list[str]
-    faults: Faults  # of the utterances that were left out
+    faults: UtteranceErrors  # of the utterances that were left out
     labels: list[Label] = field(default_factory=list)
     unaugmented: dict[int, torch.Tensor] = field(default_factory=dict)  # the features of pseudo-labelled items
 
@@ -109,7 +109,7 @@ class GtcDataset(torch.utils.data.Dataset):
     def __getitem__(self, cuts: Iterable[Cut]) -> Batch:
         step, worker = int(self._batches.sum()), torch.utils.data.get_worker_info()
         self._batches[0 if worker is None else 1 + worker.id % _MOST_WORKERS] += 1
-        faults: Faults = []
+        faults: UtteranceErrors = []
         return self.collated([self.example(utterance, step) for utterance in as_utterances(cuts, faults)], faults)
 
     def set_step(self, step: int) -> None:
@@ -120,7 +120,7 @@ class GtcDataset(torch.utils.data.Dataset):
         supervision = supervision_of(utterance)
         return Example(self.front_end(utterance), self.labeller(supervision, step), supervision)
 
-    def collated(self, examples: Sequence[Example], faults: Faults) -> Batch:
+    def collated(self, examples: Sequence[Example], faults: UtteranceErrors) -> Batch:
         names, features = [own.supervision.id for own in examples], [own.features for own in examples]
         try:
             graphs = GraphBatch.join([own.label for own in examples], **self.topology)

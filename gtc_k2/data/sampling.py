@@ -9,7 +9,7 @@ import numpy as np
 _BATCHES_PER_BUCKET = 4  # at least, or a bucket's batches would hardly change between epochs
 
 
-class Place(NamedTuple):
+class BatchPosition(NamedTuple):
     """A point in the endless run of batches."""
 
     epoch: int = 0
@@ -17,8 +17,8 @@ class Place(NamedTuple):
 
 
 def bucketed_indexes(
-    durations: Sequence[float], chosen: np.ndarray, seconds: float, buckets: int, seed: int, start: Place
-) -> Iterator[tuple[Place, list[int]]]:
+    durations: Sequence[float], chosen: np.ndarray, seconds: float, buckets: int, seed: int, start: BatchPosition
+) -> Iterator[tuple[BatchPosition, list[int]]]:
     """Batches of the ``chosen`` indexes for epoch after epoch, each with the place after it.
 
     Buckets hold equal amounts of audio, sorted by duration. Each is shuffled and cut into batches that hold up to
@@ -34,7 +34,7 @@ def bucketed_indexes(
         batches = [batch for group in groups for batch in _batches(generator.permutation(group), known, seconds)]
         shuffled = generator.permutation(len(batches))
         for number in range(start.batches if epoch == start.epoch else 0, len(batches)):
-            yield Place(epoch, number + 1), batches[shuffled[number]].tolist()
+            yield BatchPosition(epoch, number + 1), batches[shuffled[number]].tolist()
 
 
 def _batches(indexes: np.ndarray, durations: np.ndarray, seconds: float) -> list[np.ndarray]:

@@ -1,1 +1,1 @@
-"""Search over the scores of a network, and error rates."""
+"""Search and forced alignment on an acoustic model's scores."""

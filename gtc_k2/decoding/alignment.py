@@ -15,11 +15,11 @@ from gtc_k2.engines.inputs import beside
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.labels import ANY_FRAME_EXCEPT, RESERVED, WILDCARD, blank_id
-from gtc_k2.graphs.lexicon import Lexicon, Spellings
-from gtc_k2.graphs.ragged import splits_of, spread
-from gtc_k2.graphs.transduction import WordSpan
-from gtc_k2.graphs.word_graph import WordGraph, Words
+from gtc_k2.graphs.builders.lexicon import Lexicon, Spellings
+from gtc_k2.graphs.builders.transduction import WordSpan
+from gtc_k2.graphs.builders.word_graph import WordGraph, Words
+from gtc_k2.graphs.core.labels import ANY_FRAME_EXCEPT, RESERVED, WILDCARD, blank_id
+from gtc_k2.graphs.core.ragged import splits_of, spread
 from gtc_k2.native.openmp import fork_safe
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.decoding.ngram import END, UNIGRAM_STATE, NGramModel, NGrams, sentence_score
+from gtc_k2.graphs.builders.lexicon import Lexicon, Spelling
+from gtc_k2.graphs.core.ragged import splits_of
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.graphs.lexicon import Lexicon, Spelling
-from gtc_k2.graphs.ragged import splits_of
-from gtc_k2.words import normalize
+from gtc_k2.lm.ngram import END, UNIGRAM_STATE, NGramModel, NGrams, sentence_score
+from gtc_k2.text.words import normalize
 
 logger = logging.getLogger(__name__)
 

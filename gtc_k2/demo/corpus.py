@@ -9,7 +9,7 @@ from lhotse import Recording, SupervisionSegment
 from lhotse.cut import Cut
 from scipy.signal import resample_poly
 
-from gtc_k2.data.manifests import read_utterances, write_cuts
+from gtc_k2.data.manifests.io import read_utterances, write_cuts
 from gtc_k2.demo.speech import synthesiser
 from gtc_k2.progress import progress_bar
 

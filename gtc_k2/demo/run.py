@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from gtc_k2.data.manifests import name_of, stream_utterances
+from gtc_k2.config import Config, load_config
+from gtc_k2.data.manifests.io import name_of, stream_utterances
+from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
 from gtc_k2.files import atomic
 from gtc_k2.plotting import plot_network
-from gtc_k2.training.config import Config, load_config
-from gtc_k2.training.label_statistics import LabelStatistics
-from gtc_k2.training.pseudo_labels import PSEUDO_LABELS_FILE
-from gtc_k2.training.report import REPORT_FILE
-from gtc_k2.training.results import results_table
-from gtc_k2.training.self_training import self_train
+from gtc_k2.reporting.label_statistics import LabelStatistics
+from gtc_k2.reporting.report import REPORT_FILE
+from gtc_k2.reporting.results import results_table
+from gtc_k2.self_training.pipeline import self_train
 
 logger = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import torch
 
-from gtc_k2.graphs.ragged import RaggedArcs
+from gtc_k2.graphs.core.ragged import RaggedArcs
 
 Totals = TypeVar("Totals", np.ndarray, torch.Tensor)
 

@@ -11,10 +11,10 @@ import torch
 from gtc_k2.engines.autograd import Gradients, is_plain_backward, special_backward
 from gtc_k2.engines.inputs import without_padding
 from gtc_k2.engines.job import Job, result_type, rounding_per_step
-from gtc_k2.graphs.fsa import import_k2, outside_inference_mode, to_fsa_vec
-from gtc_k2.graphs.labels import FINAL
-from gtc_k2.graphs.ragged import RaggedArcs, sizes_of
-from gtc_k2.graphs.semiring import log_sum_by
+from gtc_k2.graphs.core.fsa import import_k2, outside_inference_mode, to_fsa_vec
+from gtc_k2.graphs.core.labels import FINAL
+from gtc_k2.graphs.core.ragged import RaggedArcs, sizes_of
+from gtc_k2.graphs.core.semiring import log_sum_by
 
 if TYPE_CHECKING:
     import k2

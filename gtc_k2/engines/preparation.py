@@ -7,9 +7,9 @@ import torch
 
 from gtc_k2.engines.inputs import check_blank
 from gtc_k2.graphs.batch import GraphBatch, Label
-from gtc_k2.graphs.fsa import is_fsa, read_fsa
-from gtc_k2.graphs.labels import ANY_FRAME, ANY_FRAME_EXCEPT, FINAL, GARBAGE, PAUSE, WILDCARD
-from gtc_k2.graphs.ragged import RaggedArcs
+from gtc_k2.graphs.core.fsa import is_fsa, read_fsa
+from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, FINAL, GARBAGE, PAUSE, WILDCARD
+from gtc_k2.graphs.core.ragged import RaggedArcs
 
 if TYPE_CHECKING:
     import k2

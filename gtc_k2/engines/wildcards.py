@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from gtc_k2.engines.inputs import beside, check_blank, without_padding
-from gtc_k2.graphs.labels import ANY_FRAME, ANY_FRAME_EXCEPT, GARBAGE, PAUSE, RESERVED, WILDCARD
-from gtc_k2.graphs.ragged import RaggedArcs
-from gtc_k2.graphs.semiring import log_add, log_sum
+from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, GARBAGE, PAUSE, RESERVED, WILDCARD
+from gtc_k2.graphs.core.ragged import RaggedArcs
+from gtc_k2.graphs.core.semiring import log_add, log_sum
 
 
 def has_wildcards(graphs: RaggedArcs) -> bool:

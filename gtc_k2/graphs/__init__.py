@@ -1,1 +1,1 @@
-"""Label graphs, confusion networks, topologies and their conversion to k2."""
+"""Label graphs, confusion networks and frame graphs, with what builds, changes and stores them."""

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
+from gtc_k2.graphs.algorithms.topology import MaxRepeats, MinRepeats, topology
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.drawing import draw
-from gtc_k2.graphs.epsilon import remove_epsilons
-from gtc_k2.graphs.fsa import Fsa, import_k2, is_fsa, read_fsa, read_label_fsa, to_fsa_vec, trade_blank
+from gtc_k2.graphs.core.checks import checked_weights, token_ids
+from gtc_k2.graphs.core.drawing import draw
+from gtc_k2.graphs.core.fsa import Fsa, import_k2, is_fsa, read_fsa, read_label_fsa, to_fsa_vec
+from gtc_k2.graphs.core.labels import FINAL, swap_blank
+from gtc_k2.graphs.core.ragged import RaggedArcs, chains, concatenate, from_arc_list
+from gtc_k2.graphs.core.symbols import Symbols
+from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, one_graph
 from gtc_k2.graphs.label_graph import LabelGraph, Weight
-from gtc_k2.graphs.labels import FINAL
-from gtc_k2.graphs.ragged import RaggedArcs, chains, concatenate, from_arc_list
-from gtc_k2.graphs.symbols import Symbols
-from gtc_k2.graphs.topology import MaxRepeats, MinRepeats, topology
-from gtc_k2.graphs.transcripts import checked_weights, token_ids
-from gtc_k2.graphs.traversal import UNREACHED, distances, full, one_graph
 from gtc_k2.native.jit import kernel
 
 Label = Sequence[int] | torch.Tensor | ConfusionNetwork | LabelGraph
@@ -132,7 +132,7 @@ class GraphBatch(RaggedArcs):
     def to_fsa(self, **arc_attributes: torch.Tensor) -> Fsa:
         """An arc-sorted FsaVec whose ``aux_labels`` are label-level ids where a token starts, else 0."""
         starts = (self.origins >= 0) | (self.labels == FINAL)
-        outputs = torch.from_numpy(trade_blank(self.labels, self.blank) * starts)
+        outputs = torch.from_numpy(swap_blank(self.labels, self.blank) * starts)
         return to_fsa_vec(self, aux_labels=outputs, level="frame", blank=self.blank, **arc_attributes)
 
     def draw(self, symbols: Symbols | None = None, item: int = 0) -> Any:

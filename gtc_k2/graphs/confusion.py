@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtc_k2.graphs.drawing import notebook_svg
-from gtc_k2.graphs.fsa import Fsa
+from gtc_k2.graphs.algorithms.slot_alignment import GAP, MAX_CELLS, align_to_slots, nearest_distance, tally_slots
+from gtc_k2.graphs.core.checks import as_list, as_weights, log_weights, token_ids
+from gtc_k2.graphs.core.drawing import notebook_svg
+from gtc_k2.graphs.core.fsa import Fsa
+from gtc_k2.graphs.core.labels import EPSILON, FINAL
+from gtc_k2.graphs.core.ragged import from_arc_list, splits_of, take
+from gtc_k2.graphs.core.semiring import log_sum_by
+from gtc_k2.graphs.core.symbols import Symbols, label_name
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.graphs.labels import EPSILON, FINAL
-from gtc_k2.graphs.ragged import from_arc_list, splits_of, take
-from gtc_k2.graphs.semiring import log_sum_by
-from gtc_k2.graphs.slot_alignment import GAP, MAX_CELLS, align_to_slots, nearest_distance, tally_slots
-from gtc_k2.graphs.symbols import Symbols, label_name
-from gtc_k2.graphs.transcripts import as_list, as_weights, log_weights, token_ids
 
 
 class ConfusionNetwork:

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from gtc_k2.graphs.drawing import draw, notebook_svg
-from gtc_k2.graphs.epsilon import remove_epsilons, remove_epsilons_with_arc_map
-from gtc_k2.graphs.fsa import Fsa, from_k2_labels, outside_inference_mode, read_label_fsa, to_fsa_vec, to_k2_labels
-from gtc_k2.graphs.labels import EPSILON, FINAL
-from gtc_k2.graphs.optimization import optimize
-from gtc_k2.graphs.ragged import RaggedArcs, from_arc_list, take
-from gtc_k2.graphs.symbols import Symbols
-from gtc_k2.graphs.transcripts import checked_weights, log_weights, token_id, token_ids
-from gtc_k2.graphs.trimming import trim_with_arc_map
+from gtc_k2.graphs.algorithms.epsilon import remove_epsilons, remove_epsilons_with_arc_map
+from gtc_k2.graphs.algorithms.optimization import optimize
+from gtc_k2.graphs.algorithms.trimming import trim_with_arc_map
+from gtc_k2.graphs.core.checks import checked_weights, log_weights, token_id, token_ids
+from gtc_k2.graphs.core.drawing import draw, notebook_svg
+from gtc_k2.graphs.core.fsa import Fsa, from_k2_labels, outside_inference_mode, read_label_fsa, to_fsa_vec, to_k2_labels
+from gtc_k2.graphs.core.labels import EPSILON, FINAL
+from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list, take
+from gtc_k2.graphs.core.symbols import Symbols
 
 Weight = float | torch.Tensor
 NO_OUTPUT = 0

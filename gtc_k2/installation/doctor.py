@@ -54,8 +54,8 @@ def _examine_engines(findings: Findings, name: str) -> None:
     except RuntimeError:
         return findings.problems.append(f"torch {torch.__version__} cannot use this NumPy: pip install 'numpy<2'")
     from gtc_k2.engines.choice import fastest_engine, obstacles
+    from gtc_k2.experiment.process_group import choose_device
     from gtc_k2.installation.agreement import disagreement
-    from gtc_k2.training.team import choose_device
 
     device = choose_device(name)
     findings.device = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)

@@ -6,8 +6,8 @@ import torch
 from gtc_k2.engines.choice import choose_engine
 from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, whole_numbers
 from gtc_k2.engines.job import Job
-from gtc_k2.graphs.ragged import RaggedArcs, chains, check_batch_size
-from gtc_k2.graphs.topology import ctc_topology
+from gtc_k2.graphs.algorithms.topology import ctc_topology
+from gtc_k2.graphs.core.ragged import RaggedArcs, chains, check_batch_size
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import check_reduction
 from gtc_k2.native.openmp import fork_safe

@@ -13,7 +13,7 @@ from gtc_k2.engines.k2_engine import lattices
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.fsa import import_k2, outside_inference_mode, read_fsa
+from gtc_k2.graphs.core.fsa import import_k2, outside_inference_mode, read_fsa
 from gtc_k2.loss.eager import eager
 from gtc_k2.native.openmp import fork_safe
 

@@ -1,1 +1,1 @@
-"""The trainer, pseudo-labelling and self-training."""
+"""The trainer, its step, its loader and the EMA teacher."""

@@ -13,29 +13,29 @@ from typing import Any
 import torch
 from lhotse.cut import Cut
 
-from gtc_k2.data.corpus import Corpus
+from gtc_k2.config import Config
 from gtc_k2.data.dataset import Batch, GtcDataset, seed_step
-from gtc_k2.data.faults import FAIR_SAMPLE, Skipped
-from gtc_k2.data.labels import Labeller
-from gtc_k2.data.requests import Request, TrainingBatches
-from gtc_k2.data.sampling import Place, bucketed_indexes
-from gtc_k2.data.tokenizers import Tokenizer
+from gtc_k2.data.labeller import Labeller
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.sampling import BatchPosition, bucketed_indexes
 from gtc_k2.engines.choice import fastest_engine
+from gtc_k2.experiment import derived
+from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_progress, save_progress
+from gtc_k2.experiment.folder import hold_folder
+from gtc_k2.experiment.migration import begun_tokenizer
+from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import AnyPath, write_json
-from gtc_k2.graphs.fsa import import_k2
+from gtc_k2.graphs.core.fsa import import_k2
+from gtc_k2.inference.loading import choose_tokenizer, load_recognizer, model_path, new_recognizer
+from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.progress import progress_bar
-from gtc_k2.training import derived
-from gtc_k2.training.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_progress, save_progress
-from gtc_k2.training.config import Config
-from gtc_k2.training.experiment import own_folder
-from gtc_k2.training.learner import Learner
-from gtc_k2.training.loading import choose_tokenizer, load_recognizer, model_path, new_recognizer
-from gtc_k2.training.migration import begun_tokenizer
-from gtc_k2.training.moving_teacher import MovingTeacher
-from gtc_k2.training.recognizer import Recognizer
-from gtc_k2.training.screening import screened
-from gtc_k2.training.team import team
+from gtc_k2.skipping import FAIR_SAMPLE, Skipped
+from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.training.ema_teacher import EmaTeacher
+from gtc_k2.training.loader import BatchSpec, TrainingBatches
+from gtc_k2.training.step import TrainStep
 from gtc_k2.training.tensorboard import curves
+from gtc_k2.training.validation import validate_labels
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Progress:
     losses: list[float | None] = field(default_factory=list)  # per utterance, for each step so far
     seen: int = 0
     skipped: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `Skipped`
-    place: Place = field(default_factory=Place)
+    place: BatchPosition = field(default_factory=BatchPosition)
     loss_scale: float = 1.0
 
 
@@ -69,14 +69,14 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
     tokenizer = tokenizer or begun_tokenizer(folder, config, corpus, choose_tokenizer(config, corpus))
     labeller = Labeller(tokenizer, config.labels)
     settled = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
-    settled = derived.with_schedule(settled, sum(corpus.durations), team().size)
+    settled = derived.with_schedule(settled, sum(corpus.durations), process_group().world_size)
     inputs = {"the training data": corpus, "the tokenizer": labeller.tokenizer.fingerprint}
     unused = ("self_training.",) if config.moving_teacher.enabled else ("self_training.", "search.", "moving_")
-    is_finished = partial(team().on_first, model_path(folder, config).exists)
+    is_finished = partial(process_group().on_rank_zero, model_path(folder, config).exists)
     with _threads(config):
         # A run checks the labels and the settings, so it is made before the folder is claimed.
         run = None if is_finished() else _Run(settled, corpus, labeller, folder)
-        with own_folder(folder, settled, inputs | {"the number of processes": team().size}, unused):
+        with hold_folder(folder, settled, inputs | {"the number of processes": process_group().world_size}, unused):
             return load_recognizer(folder, config) if run is None or is_finished() else run.finish()
 
 
@@ -85,16 +85,14 @@ class _Run:
         self.config, self.corpus, self.folder = config, corpus, folder
         derived.log_markup(corpus, labeller)
         derived.log_layers(config)
-        self.chosen, self.screened_out = screened(corpus, labeller, config)
+        self.chosen, self.screened_out = validate_labels(corpus, labeller, config)
         self.steps = config.training.steps or 0
         seed_step(config.seed, 0)
         self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer)
         augmenter = recognizer.augmenter(config.augment)
         self.dataset = GtcDataset(recognizer.front_end, labeller, config.topology, augmenter, recognizer.subsampling)
-        self.learner = Learner(recognizer, config)
-        self.teacher = (
-            MovingTeacher(recognizer, self.dataset, corpus, config) if config.moving_teacher.enabled else None
-        )
+        self.learner = TrainStep(recognizer, config)
+        self.teacher = EmaTeacher(recognizer, self.dataset, corpus, config) if config.moving_teacher.enabled else None
         self.models = {"model": recognizer.model} | (self.teacher.state if self.teacher else {})
 
     def finish(self) -> Recognizer:
@@ -110,7 +108,7 @@ class _Run:
         self.recognizer.model.train()
         self._take_steps(progress, allowance)
         self.recognizer.model.eval()
-        team().on_first(partial(self._save_model, progress))
+        process_group().on_rank_zero(partial(self._save_model, progress))
         return self.recognizer
 
     def _take_steps(self, progress: Progress, allowance: int) -> None:
@@ -120,7 +118,7 @@ class _Run:
                 self.dataset, config.seed, config.features.cache_megabytes * 2**20 // max(config.workers, 1)
             ),
             batch_size=None,
-            sampler=self._requests(done, Place(*progress.place)),
+            sampler=self._requests(done, BatchPosition(*progress.place)),
             collate_fn=_unchanged,
             num_workers=config.workers if self.recognizer.front_end.runs_in_workers else 0,
         )
@@ -128,7 +126,7 @@ class _Run:
             iter(loader),
             progress_bar(f"training {self.folder.name}", unit="step", total=self.steps, initial=done),
         )
-        with bar, curves(self.folder / "tensorboard", done + 1, team().rank == 0) as log:
+        with bar, curves(self.folder / "tensorboard", done + 1, process_group().rank == 0) as log:
             for step in range(done, self.steps):
                 batches, rate = [], self._learning_rate(step)
                 for result in islice(loaded, config.training.accumulate):
@@ -149,13 +147,13 @@ class _Run:
                 if (step + 1) % config.training.save_every == 0:
                     log.flush()
                     state = self.models, self.learner.optimizer, vars(progress)
-                    team().on_first(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
+                    process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
                 bar.set_postfix(loss=outcome.loss, refresh=False)
                 bar.update()
 
-    def _requests(self, done: int, place: Place) -> Iterator[Request]:
+    def _requests(self, done: int, place: BatchPosition) -> Iterator[BatchSpec]:
         """All processes deal from one endless run of batches, so none runs out before another."""
-        settings, (rank, size) = self.config.training, (team().rank, team().size)
+        settings, (rank, size) = self.config.training, (process_group().rank, process_group().world_size)
         per_step, durations = size * settings.accumulate, self.corpus.durations
         run = bucketed_indexes(
             durations, self.chosen, settings.batch_seconds, settings.buckets, self.config.seed, place
@@ -165,7 +163,7 @@ class _Run:
             relabelled = self.teacher is not None and step >= self.teacher.first_step
             for own in range(rank, per_step, size):
                 packed = {index: self.corpus.packed(index) for index in dealt[own][1]}
-                yield Request(step, step * per_step + own, dealt[-1][0], packed, relabelled)
+                yield BatchSpec(step, step * per_step + own, dealt[-1][0], packed, relabelled)
 
     def _relabelled(self, batch: Batch) -> Batch:
         if self.teacher:

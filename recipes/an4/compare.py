@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -18,22 +18,9 @@ import numpy as np
 import torch
 from lhotse.cut import Cut
 from prepare import CONFIG, corpus_options, split, without_text
+from tqdm import tqdm
 
-from gtc_k2.cli.common import Command, exp_dir_option, settings_options
-from gtc_k2.data.corpus import Corpus
-from gtc_k2.data.manifests import supervision_of, with_supervision
-from gtc_k2.data.stored import field_of, with_field
-from gtc_k2.data.texts import texts_of
-from gtc_k2.decoding.scoring import ErrorCounts, compare
-from gtc_k2.files import write_json
-from gtc_k2.progress import progress_bar
-from gtc_k2.training.config import Config, SearchConfig, load_config
-from gtc_k2.training.experiment import own_folder
-from gtc_k2.training.recognizer import Recognizer
-from gtc_k2.training.report import write_report
-from gtc_k2.training.results import RESULTS_FILE, results_table
-from gtc_k2.training.self_training import SelfTraining
-from gtc_k2.training.trainer import train
+import gtc_k2 as gtc
 
 # The seed model hardly gains past its steps. Students of half as many steps are a point worse.
 STEPS = ["self_training.seed_steps=12000", "training.steps=9000"]
@@ -69,58 +56,68 @@ class Run:
     files: tuple[Path, ...]
     overrides: tuple[str, ...]
 
-    def config(self, settings: list[str]) -> Config:
+    def config(self, settings: list[str]) -> gtc.Config:
+        """The configuration of a system with these settings."""
         lexicon = json.dumps(str(self.corpus_dir.resolve() / "etc" / "an4.dic"))
-        own = [setting.replace("LEXICON", lexicon) for setting in settings]
-        return load_config([CONFIG, *self.files], [*STEPS, *own, *self.overrides, "workers=0"])
+        resolved = [setting.replace("LEXICON", lexicon) for setting in settings]
+        return gtc.load_config([CONFIG, *self.files], [*STEPS, *resolved, *self.overrides, "workers=0"])
 
-    def stages(self, settings: list[str]) -> SelfTraining:
+    def stages(self, settings: list[str]) -> gtc.SelfTraining:
+        """The stages of self-training with these settings."""
         transcribed, _, untranscribed, _ = _parts(self.corpus_dir, self.held_out)
-        return SelfTraining(self.config(settings), transcribed, untranscribed, self.folder)
+        return gtc.SelfTraining(self.config(settings), transcribed, untranscribed, self.folder)
 
     def train_teacher(self, index: int) -> None:
+        """Train the seed model, at index 0, or a further teacher."""
         self.stages(BEST if index else PLAIN).seed(index)
 
     def pseudo_labels(self, system: str) -> Iterator[Cut]:
+        """The pseudo-labels that a system trains on."""
         if system in ("one_best_best", "gtc_best"):
             return self.stages(BEST).pseudo_labels("pseudo_labels_best.jsonl.gz")
         return self.stages(PLAIN).pseudo_labels()
 
     def label(self, system: str) -> None:
+        """Write those pseudo-labels, without sending them back from a worker."""
         self.pseudo_labels(system)
 
-    def errors(self, system: str) -> ErrorCounts:
+    def errors(self, system: str) -> gtc.ErrorCounts:
+        """A system's errors on the test set, after whatever training it still needs."""
         test = _parts(self.corpus_dir, self.held_out)[3]
-        return self.stages(PLAIN).scored(f"{system}/test", partial(self._model, system), test, SearchConfig())
+        return self.stages(PLAIN).scored(f"{system}/test", partial(self._model, system), test, gtc.SearchConfig())
 
-    def _model(self, system: str) -> Recognizer:
-        stages, (transcribed, truth, _, _) = self.stages(SYSTEMS[system]), _parts(self.corpus_dir, self.held_out)
+    def _model(self, system: str) -> gtc.Recognizer:
+        stages = self.stages(SYSTEMS[system])
+        transcribed, truth, _, _ = _parts(self.corpus_dir, self.held_out)
         if system == "seed":
             return stages.seed()
         if system == "supervised":  # it also learns the words that the transcribed part lacks
-            return train(stages.config, chain(transcribed, truth), self.folder / system)
+            return gtc.train(stages.config, chain(transcribed, truth), self.folder / system)
         pseudo = self.pseudo_labels(system)
         if system == "nbest_oracle":
-            pseudo = map(partial(_oracle_entry, texts_of(truth)), pseudo)
+            pseudo = map(partial(_oracle_entry, gtc.reference_texts(truth)), pseudo)
         return stages.student(system, stages.config.labels, pseudo)
 
 
 @cache
-def _parts(corpus_dir: Path, held_out: bool) -> tuple[Corpus, Corpus, Corpus, Corpus]:
+def _parts(corpus_dir: Path, held_out: bool) -> tuple[gtc.Corpus, gtc.Corpus, gtc.Corpus, gtc.Corpus]:
     """The transcribed part, the other with and without its text, and the test set."""
     transcribed, truth, test = split(corpus_dir, held_out)
-    return Corpus(transcribed), Corpus(truth), Corpus(without_text(truth)), Corpus(test)
+    return gtc.Corpus(transcribed), gtc.Corpus(truth), gtc.Corpus(without_text(truth)), gtc.Corpus(test)
 
 
-def _oracle_entry(truth: dict[str, str], utterance: Cut) -> Cut:
-    supervision = supervision_of(utterance)
-    stored, words = field_of(supervision), truth[supervision.id].split()
-    best = min(stored["alternatives"], key=lambda own: kaldialign.edit_distance(words, own["text"].split())["total"])
-    return with_supervision(utterance, with_field(supervision, tokenizer=stored["tokenizer"], alternatives=[best]))
+def _oracle_entry(references: dict[str, str], utterance: Cut) -> Cut:
+    """The utterance with only that hypothesis of its list which is nearest to the true transcript."""
+    (supervision,) = utterance.supervisions
+    words = references[supervision.id].split()
+    entries = gtc.alternatives_of(supervision)
+    best = min(entries, key=lambda entry: kaldialign.edit_distance(words, entry["text"].split())["total"])
+    labels = {"version": 1, "tokenizer": supervision.gtc["tokenizer"], "alternatives": [best]}  # see docs/formats.md
+    return replace(utterance, supervisions=[replace(supervision, custom={"gtc": labels})])
 
 
 def _start_worker() -> None:
-    """One thread each is fastest. A worker ends with its parent, or it would keep a killed run's folders locked."""
+    """Use one thread, which is fastest, and end with the parent, or a killed run's folders would stay locked."""
 
     def watch() -> None:
         multiprocessing.parent_process().join()  # type: ignore[union-attr]
@@ -131,19 +128,20 @@ def _start_worker() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def summary(errors: dict[str, list[ErrorCounts]]) -> dict[str, Any]:
-    """Intervals resample the test utterances, with each one's errors summed over the random seeds."""
-    pooled = {name: ErrorCounts(np.sum([own.by_utterance for own in runs], 0), []) for name, runs in errors.items()}
+def summary(errors: dict[str, list[gtc.ErrorCounts]]) -> dict[str, Any]:
+    """The results. Intervals resample the test utterances, with each one's errors summed over the random seeds."""
+    pooled = {name: gtc.ErrorCounts(np.sum([run.by_utterance for run in runs], 0), []) for name, runs in errors.items()}
     results: dict[str, Any] = {name: round(counts.rate, 2) for name, counts in pooled.items()}
-    gap, details = results["seed"] - results["supervised"], {}
+    gap = results["seed"] - results["supervised"]
+    details = {}
     for name, counts in pooled.items():
         details[name] = {
             "95% interval": _span(counts.interval()),
-            "each seed": [round(own.rate, 2) for own in errors[name]],
+            "each seed": [round(run.rate, 2) for run in errors[name]],
             "gap recovered, %": round(100 * (results["seed"] - results[name]) / gap) if gap > 0 else "",
         }
         if name in RIVALS:
-            details[name]["against its rival"] = _span(compare(pooled[RIVALS[name]], counts).interval)
+            details[name]["against its rival"] = _span(gtc.compare_systems(pooled[RIVALS[name]], counts).interval)
     return results | {"details": details}
 
 
@@ -151,12 +149,10 @@ def _span(interval: tuple[float, float]) -> dict[str, float]:
     return {"low": round(interval[0], 2), "high": round(interval[1], 2)}
 
 
-@click.command(cls=Command)
+@gtc.recipe_command
 @click.option("--seeds", default=3, show_default=True, type=click.IntRange(1), help="How many random seeds.")
 @click.option("--jobs", default=os.cpu_count(), type=click.IntRange(1), help="Processes; by default one per core.")
 @corpus_options
-@exp_dir_option
-@settings_options
 def main(
     seeds: int,
     jobs: int,
@@ -167,7 +163,7 @@ def main(
     overrides: list[str],
 ) -> None:
     """Train each system on AN4 with 30% of the speakers transcribed, and print their mean WERs."""
-    config = load_config([CONFIG, *config_files], overrides)
+    config = gtc.load_config([CONFIG, *config_files], overrides)
     numbers = range(config.seed, config.seed + seeds)
     runs = [
         Run(corpus_dir, held_out, exp_dir / f"run-{n}", tuple(config_files), (*overrides, f"seed={n}")) for n in numbers
@@ -179,11 +175,11 @@ def main(
         "students": [partial(run.errors, system) for system in reversed(SYSTEMS) for run in runs],  # the slow first
     }
     inputs = {"the data": list(_parts(corpus_dir, held_out)), "the systems": SYSTEMS}
-    with own_folder(exp_dir, config, inputs):
+    with gtc.hold_folder(exp_dir, config, inputs):
         pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker)
         try:
             for title, tasks in phases.items():
-                for future in progress_bar(title, [*map(pool.submit, tasks)], "model"):
+                for future in tqdm([*map(pool.submit, tasks)], title, unit="model", disable=None):
                     future.result()
         except BaseException:  # or the queued models would all be trained first
             for worker in multiprocessing.active_children():
@@ -192,9 +188,9 @@ def main(
         finally:
             pool.shutdown()
         results = summary({system: [run.errors(system) for run in runs] for system in SYSTEMS})
-        write_json(exp_dir / RESULTS_FILE, results)
-        write_report(exp_dir, config)
-    click.echo(results_table(results))
+        gtc.write_results(exp_dir, results)
+        gtc.write_report(exp_dir, config)
+    click.echo(gtc.results_table(results))
 
 
 if __name__ == "__main__":

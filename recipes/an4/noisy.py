@@ -9,15 +9,7 @@ import click
 from prepare import CONFIG, corpus_options, split
 from tabulate import tabulate
 
-from gtc_k2.cli.common import Command, exp_dir_option, settings_options
-from gtc_k2.data.manifests import supervision_of, with_supervision
-from gtc_k2.data.stored import with_alternatives
-from gtc_k2.data.texts import texts_of
-from gtc_k2.decoding.scoring import count_errors
-from gtc_k2.files import write_json
-from gtc_k2.training.config import load_config
-from gtc_k2.training.trainer import train
-from gtc_k2.training.transcribe import transcribe
+import gtc_k2 as gtc
 
 ERROR_RATE = 0.3
 
@@ -40,29 +32,30 @@ def corrupted(text: str, vocabulary: Sequence[str], rng: random.Random) -> str:
     return " ".join(words)
 
 
-@click.command(cls=Command)
+@gtc.recipe_command
 @click.option("--system", "systems", multiple=True, type=click.Choice(list(SYSTEMS)), help="By default, all.")
 @corpus_options
-@exp_dir_option
-@settings_options
 def main(
     systems: list[str], corpus_dir: Path, held_out: bool, exp_dir: Path, config_files: list[Path], overrides: list[str]
 ) -> None:
     """Corrupt 30% of the words of AN4's training transcripts, and train on them in several ways."""
     first, second, test = split(corpus_dir, held_out)
-    vocabulary = sorted({word for text in texts_of(first + second).values() for word in text.split()})
+    vocabulary = sorted({word for text in gtc.reference_texts(first + second).values() for word in text.split()})
     results = {}
     for name in systems or SYSTEMS:
         copies, settings = SYSTEMS[name]
-        config, cuts = load_config([CONFIG, *config_files], [*settings, *overrides]), []
+        config = gtc.load_config([CONFIG, *config_files], [*settings, *overrides])
+        cuts = []
         for cut in first + second:
-            supervision, rng = supervision_of(cut), random.Random(f"{config.seed} {cut.id}")
+            (supervision,) = cut.supervisions
+            rng = random.Random(f"{config.seed} {cut.id}")
             texts = [corrupted(supervision.text, vocabulary, rng) for _ in range(copies)] or [supervision.text]
             supervision = replace(supervision, text=texts[0])
-            cuts.append(with_supervision(cut, with_alternatives(supervision, texts) if copies > 1 else supervision))
-        heard = transcribe(train(config, cuts, exp_dir / name), test, config.search)
-        results[name] = round(count_errors(texts_of(test), heard).rate, 2)
-    write_json(exp_dir / "results.json", results)
+            supervision = gtc.with_alternatives(supervision, texts) if copies > 1 else supervision
+            cuts.append(replace(cut, supervisions=[supervision]))
+        hypotheses = gtc.transcribe(gtc.train(config, cuts, exp_dir / name), test, config.search)
+        results[name] = round(gtc.count_errors(gtc.reference_texts(test), hypotheses).rate, 2)
+    gtc.write_results(exp_dir, results)
     click.echo(tabulate(results.items(), ["supervision", "WER %"], tablefmt="github", floatfmt=".1f"))
 
 

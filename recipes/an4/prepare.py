@@ -1,25 +1,23 @@
 """AN4 as Lhotse cuts, and its split by speaker."""
 
 import random
-import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import click
 from lhotse import Recording, SupervisionSegment
 from lhotse.cut import Cut
 
-from gtc_k2.files import numbered_lines
+import gtc_k2 as gtc
 
 CONFIG = Path(__file__).parents[2] / "conf" / "an4.yaml"
 TRANSCRIBED_SHARE = 0.3
 HELD_OUT_SPEAKERS = 12
 
-_LINE = re.compile(r"(?:<s>)?(.*?)(?:</s>)?\s*\((\S+)\)")
 
-
-def corpus_options(command: Any) -> Any:
+def corpus_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add ``--corpus-dir`` and ``--held-out`` to a recipe."""
     folder = click.Path(exists=True, file_okay=False, path_type=Path)
     corpus = click.option("--corpus-dir", required=True, type=folder, help="Holds AN4's etc and wav folders.")
     held_out = click.option("--held-out", is_flag=True, help="Evaluate on training speakers, to choose settings.")
@@ -28,19 +26,15 @@ def corpus_options(command: Any) -> Any:
 
 def read_part(corpus_dir: Path, part: str) -> list[Cut]:
     """The utterances of ``train`` or ``test``."""
-    texts = {}
-    for place, line in numbered_lines(corpus_dir / "etc" / f"an4_{part}.transcription"):
-        match = _LINE.fullmatch(line.strip())
-        if match is None:
-            raise ValueError(f"{place}: expected `WORDS (utterance id)`")
-        texts[match[2]] = " ".join(match[1].split())
+    texts = gtc.read_texts(corpus_dir / "etc" / f"an4_{part}.transcription")
+    listing = corpus_dir / "etc" / f"an4_{part}.fileids"
     cuts = []
-    for place, line in numbered_lines(corpus_dir / "etc" / f"an4_{part}.fileids"):
-        stem = corpus_dir.resolve() / "wav" / line.strip()
-        found = [path for path in (Path(f"{stem}.wav"), Path(f"{stem}.flac")) if path.exists()]
-        if not found or stem.name not in texts:
-            raise ValueError(f"{place}: {line} has no {'transcript' if found else '.wav or .flac file'}")
-        cut = Recording.from_file(found[0], recording_id=stem.name).to_cut()
+    for name in listing.read_text("utf-8-sig").split():
+        stem = corpus_dir.resolve() / "wav" / name
+        audio = [path for path in (Path(f"{stem}.wav"), Path(f"{stem}.flac")) if path.exists()]
+        if not audio or stem.name not in texts:
+            raise ValueError(f"{listing}: {name} has no {'transcript' if audio else '.wav or .flac file'}")
+        cut = Recording.from_file(audio[0], recording_id=stem.name).to_cut()
         cut.supervisions = [
             SupervisionSegment(stem.name, stem.name, 0, cut.duration, text=texts[stem.name], speaker=stem.parent.name)
         ]
@@ -49,6 +43,7 @@ def read_part(corpus_dir: Path, part: str) -> list[Cut]:
 
 
 def without_text(cuts: list[Cut]) -> list[Cut]:
+    """Copies of the cuts whose supervisions have no text."""
     return [cut.map_supervisions(lambda supervision: replace(supervision, text=None)) for cut in cuts]
 
 

@@ -5,26 +5,20 @@ from pathlib import Path
 import click
 from prepare import CONFIG, corpus_options, split, without_text
 
-from gtc_k2.cli.common import Command, exp_dir_option, settings_options
-from gtc_k2.data.manifests import write_cuts
-from gtc_k2.training.config import load_config
-from gtc_k2.training.results import results_table
-from gtc_k2.training.self_training import self_train
+import gtc_k2 as gtc
 
 
-@click.command(cls=Command)
+@gtc.recipe_command
 @corpus_options
-@exp_dir_option
-@settings_options
 def main(corpus_dir: Path, held_out: bool, exp_dir: Path, config_files: list[Path], overrides: list[str]) -> None:
     """Train a seed model on 30% of AN4's speakers, and a 1-best and a GTC student on all of them."""
-    config = load_config([CONFIG, *config_files], overrides)
+    config = gtc.load_config([CONFIG, *config_files], overrides)
     transcribed, untranscribed, test = split(corpus_dir, held_out)
     untranscribed = without_text(untranscribed)
-    results = self_train(config, transcribed, untranscribed, test, exp_dir)
+    results = gtc.self_train(config, transcribed, untranscribed, test, exp_dir)
     for name, cuts in {"transcribed": transcribed, "untranscribed": untranscribed, "test": test}.items():
-        write_cuts(exp_dir / "manifests" / f"{name}.jsonl.gz", cuts)
-    click.echo(results_table(results))
+        gtc.write_cuts(exp_dir / "manifests" / f"{name}.jsonl.gz", cuts)
+    click.echo(gtc.results_table(results))
 
 
 if __name__ == "__main__":

@@ -8,12 +8,7 @@ import click
 from lhotse import CutSet
 from lhotse.recipes import prepare_librispeech
 
-from gtc_k2.cli.common import FOLDER, Command, exp_dir_option, say, settings_options
-from gtc_k2.data.manifests import stream_utterances, write_cuts
-from gtc_k2.training.config import load_config
-from gtc_k2.training.results import results_table
-from gtc_k2.training.self_training import self_train
-from gtc_k2.training.team import team
+import gtc_k2 as gtc
 
 CONFIG = Path(__file__).parents[2] / "conf" / "librispeech.yaml"
 TRANSCRIBED, UNTRANSCRIBED = "train-clean-100", ["train-clean-360", "train-other-500"]
@@ -33,24 +28,31 @@ def prepare(corpus_dir: Path, folder: Path, jobs: int) -> None:
         cuts = CutSet.from_manifests(**manifests).map(lambda cut: cut.with_id(cut.recording_id))
         if part in UNTRANSCRIBED:
             cuts = cuts.map_supervisions(lambda supervision: replace(supervision, text=None))
-        write_cuts(folder / f"{part}.jsonl.gz", sorted(cuts, key=lambda cut: cut.id))
+        gtc.write_cuts(folder / f"{part}.jsonl.gz", sorted(cuts, key=lambda cut: cut.id))
 
 
-@click.command(cls=Command)
-@click.option("--corpus-dir", required=True, type=FOLDER, help="Holds train-clean-100 and the other parts.")
-@exp_dir_option
-@settings_options
+@gtc.recipe_command
+@click.option(
+    "--corpus-dir",
+    required=True,
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Holds train-clean-100 and the other parts.",
+)
 def main(corpus_dir: Path, exp_dir: Path, config_files: list[Path], overrides: list[str]) -> None:
     """Train a seed model, a 1-best and a GTC student, and score them on each development and test part.
 
     \b
     torchrun --nproc-per-node 4 recipes/librispeech/run.py --corpus-dir LibriSpeech --exp-dir exp/ls
     """
-    config, folder = load_config([CONFIG, *config_files], overrides), exp_dir / "manifests"
-    team().on_first(lambda: prepare(corpus_dir, folder, max(config.workers, 1)))
-    parts = {path.name.split(".")[0]: stream_utterances(path) for path in folder.glob("[!.]*.jsonl.gz")}
-    untranscribed, tests = chain(*map(parts.__getitem__, UNTRANSCRIBED)), {part: parts[part] for part in EVALUATION}
-    say(results_table(self_train(config, parts[TRANSCRIBED], untranscribed, tests, exp_dir)))
+    config = gtc.load_config([CONFIG, *config_files], overrides)
+    folder = exp_dir / "manifests"
+    gtc.process_group().on_rank_zero(lambda: prepare(corpus_dir, folder, max(config.workers, 1)))
+    parts = {path.name.split(".")[0]: gtc.stream_utterances(path) for path in folder.glob("[!.]*.jsonl.gz")}
+    untranscribed = chain.from_iterable(parts[part] for part in UNTRANSCRIBED)
+    tests = {part: parts[part] for part in EVALUATION}
+    results = gtc.self_train(config, parts[TRANSCRIBED], untranscribed, tests, exp_dir)
+    if gtc.process_group().rank == 0:
+        click.echo(gtc.results_table(results))
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from lhotse import Recording
 from lhotse.cut import Cut
 from scipy.ndimage import uniform_filter1d
 
-from gtc_k2.data.faults import Skipped
 from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, copy_name, recording_of
 from gtc_k2.errors import UnreadableAudio, Unusable
 from gtc_k2.progress import progress_bar
+from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
 

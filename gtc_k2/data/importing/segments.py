@@ -8,9 +8,9 @@ from typing import TypeVar
 from lhotse import MonoCut, Recording, SupervisionSegment
 from lhotse.cut import Cut
 
-from gtc_k2.data.faults import Skipped
 from gtc_k2.errors import Unusable
 from gtc_k2.progress import progress_bar
+from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
 

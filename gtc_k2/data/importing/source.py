@@ -7,13 +7,14 @@ from pathlib import Path
 from lhotse.cut import Cut
 
 from gtc_k2.data.importing.folder import files_within, folder_cuts
-from gtc_k2.data.importing.json_lists import json_listing, json_roles
 from gtc_k2.data.importing.kaldi import KALDI_FILES, kaldi_cuts
-from gtc_k2.data.importing.listing import listing_cuts
-from gtc_k2.data.importing.table import is_transcript_table, table_cuts
-from gtc_k2.data.manifests import stream_utterances
-from gtc_k2.data.shar import archives_of, is_shar, is_shard, shards
-from gtc_k2.files import check_outputs, ending, is_manifest
+from gtc_k2.data.importing.lists.json_lists import json_listing, json_roles
+from gtc_k2.data.importing.lists.listing import listing_cuts
+from gtc_k2.data.importing.lists.table import is_transcript_table, table_cuts
+from gtc_k2.data.manifests.io import stream_utterances
+from gtc_k2.data.manifests.shar import archives_of, is_shar, is_shard, shards
+from gtc_k2.files import AnyPath, check_outputs, ending, is_manifest
+from gtc_k2.skipping import MAX_SKIPPED_SHARE
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +25,19 @@ _JSON_ENDINGS = ".json", ".jsonl"
 _TABLE_ENDINGS = ".csv", ".tsv", ".psv", ".txt", ".list", ".lst"
 
 
-def cuts_of(
-    source: Path, converted: Path, allow_commands: bool, max_skipped_share: float, max_seconds: float = MAX_SECONDS
+def import_cuts(
+    source: AnyPath,
+    converted: AnyPath,
+    allow_commands: bool = False,
+    max_skipped_share: float = MAX_SKIPPED_SHARE,
+    max_seconds: float = MAX_SECONDS,
 ) -> Iterator[Cut]:
     """The cuts of a manifest, a Shar folder, a Kaldi data folder, a list of audio and text, or a folder of audio.
 
     Audio that needs converting is written to the folder ``converted``. One line is logged on how the source was read.
+    The other arguments are the settings and the option of ``gtc-k2 prepare`` that have their names.
     """
+    source, converted = Path(source), Path(converted)
     if not source.is_dir():
         return _file_cuts(source, converted, allow_commands, max_skipped_share)
     if (source / "wav.scp").exists():

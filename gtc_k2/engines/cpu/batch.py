@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from gtc_k2.graphs.labels import FINAL
-from gtc_k2.graphs.ragged import RaggedArcs
-from gtc_k2.graphs.traversal import full, group_by
+from gtc_k2.graphs.core.labels import FINAL
+from gtc_k2.graphs.core.ragged import RaggedArcs
+from gtc_k2.graphs.core.traversal import full, group_by
 from gtc_k2.native.jit import helper, kernel
 from gtc_k2.native.simd import LANES
 

@@ -11,7 +11,7 @@ from gtc_k2.engines.cpu.forward_backward import Options, Results, score_batch
 from gtc_k2.engines.cpu.gradient import Gradient, Saved, write_gradient
 from gtc_k2.engines.cpu.viterbi import Paths, align_batch
 from gtc_k2.engines.job import Job, result_type, rounding_per_step
-from gtc_k2.graphs.ragged import RaggedArcs
+from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.native.threads import share_tasks
 
 # Below these amounts of work per thread, waking another one costs more than it saves.

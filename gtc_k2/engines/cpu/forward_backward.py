@@ -18,10 +18,10 @@ from gtc_k2.engines.cpu.checkpoints import (
 from gtc_k2.engines.cpu.layout import Layout, lay_out_item
 from gtc_k2.engines.cpu.softmax import log_normaliser
 from gtc_k2.engines.cpu.sweeps import LN2, Posteriors, split_weights, sweep_backward, sweep_forward
-from gtc_k2.graphs.traversal import full
+from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, kernel
 from gtc_k2.native.simd import LANES
-from gtc_k2.native.threads import Team, next_task, on_team
+from gtc_k2.native.threads import ProcessGroup, next_task, on_team
 
 # Float32 exponents are whole numbers up to 2 ** 24; this leaves room for what rounding adds beyond.
 FLOAT32_RANGE = 2**21 * LN2
@@ -47,7 +47,7 @@ class Results(NamedTuple):
 
 @kernel
 def score_batch(
-    team: Team,
+    team: ProcessGroup,
     counter: np.ndarray,
     items: np.ndarray,
     scores: tuple,

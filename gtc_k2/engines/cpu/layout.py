@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gtc_k2.engines.cpu.batch import GraphArrays, Plan, whole_vectors
-from gtc_k2.graphs.traversal import UNREACHED, distances, full, group_by, labelled_nodes, one_graph
+from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, group_by, labelled_nodes, one_graph
 from gtc_k2.native.jit import helper
 from gtc_k2.native.simd import LANES
 

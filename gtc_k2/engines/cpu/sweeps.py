@@ -18,7 +18,7 @@ import numpy as np
 from gtc_k2.engines.cpu.batch import Frames
 from gtc_k2.engines.cpu.checkpoints import Alphas, Utterance
 from gtc_k2.engines.cpu.layout import MIXED, Layout
-from gtc_k2.graphs.traversal import full
+from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, inlined, wide
 from gtc_k2.native.simd import (
     LANES,

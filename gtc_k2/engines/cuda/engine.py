@@ -15,7 +15,7 @@ from gtc_k2.engines.cuda.softmax import write_normalisers
 from gtc_k2.engines.cuda.trace import trace_back
 from gtc_k2.engines.cuda.windows import Strides, Sweeps, real_type
 from gtc_k2.engines.job import Job
-from gtc_k2.graphs.ragged import RaggedArcs
+from gtc_k2.graphs.core.ragged import RaggedArcs
 
 _TYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
 

@@ -8,7 +8,7 @@ import torch
 
 from gtc_k2.engines.cpu.batch import plan_batch
 from gtc_k2.engines.cuda import tables
-from gtc_k2.graphs.ragged import RaggedArcs
+from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.native.threads import share_tasks
 
 MAX_NODES = 2**26

@@ -3,7 +3,7 @@
 import math
 import re
 
-from gtc_k2.graphs.labels import MAX_LABEL
+from gtc_k2.graphs.core.labels import MAX_LABEL
 
 
 def split_columns(line: str) -> list[str]:

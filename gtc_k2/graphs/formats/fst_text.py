@@ -6,14 +6,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from gtc_k2.files import AnyPath, numbered_lines, write_text
+from gtc_k2.graphs.algorithms.trimming import trim
+from gtc_k2.graphs.builders.writer import Part, as_arcs
+from gtc_k2.graphs.core.fsa import to_k2_labels
+from gtc_k2.graphs.core.labels import EPSILON, FINAL
+from gtc_k2.graphs.core.symbols import EPSILON_NAME, Symbols, label_name
 from gtc_k2.graphs.formats.fields import field, index, is_index, number, split_columns
-from gtc_k2.graphs.fsa import to_k2_labels
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.graphs.labels import EPSILON, FINAL
-from gtc_k2.graphs.symbols import EPSILON_NAME, Symbols, label_name
-from gtc_k2.graphs.trimming import trim
-from gtc_k2.graphs.writer import Part, as_arcs
-from gtc_k2.words import normalize
+from gtc_k2.text.words import normalize
 
 _TRANSDUCER = "its input and output labels differ, and a label graph is an acceptor; project it first"
 

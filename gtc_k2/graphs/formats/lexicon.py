@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import NamedTuple, overload
 
 from gtc_k2.files import AnyPath, numbered_lines
-from gtc_k2.words import is_unspaced, normalize
+from gtc_k2.text.words import is_unspaced, normalize
 
 _FIELD = re.compile(r"\S+(?:[\xa0\u2007\u202f]+\S+)*")  # a no-break space is part of a word, as in an ARPA file
 _COMMENT = re.compile(r"\s#\s.*")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gtc_k2.files import AnyPath, check_outputs, check_version, ending, json_lines, keyed_lines, write_text
 from gtc_k2.graphs.formats.fields import field, is_index, number
-from gtc_k2.words import split_words
+from gtc_k2.text.words import split_words
 
 VERSION = 1
 

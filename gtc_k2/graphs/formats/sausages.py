@@ -6,10 +6,10 @@ from typing import Any
 
 from gtc_k2.files import AnyPath, keyed_lines, write_text
 from gtc_k2.graphs.confusion import ConfusionNetwork
+from gtc_k2.graphs.core.labels import blank_id, swap_blank
+from gtc_k2.graphs.core.symbols import EPSILON_NAME
 from gtc_k2.graphs.formats.fields import field, index, number
-from gtc_k2.graphs.labels import blank_id
-from gtc_k2.graphs.symbols import EPSILON_NAME
-from gtc_k2.words import split_words
+from gtc_k2.text.words import split_words
 
 RESERVED_WORDS = EPSILON_NAME, "]"
 
@@ -56,7 +56,7 @@ def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, b
             raise ValueError(f"{token!r} cannot be a token of a sausage" + ("" if words else ", since it is the blank"))
         if token is None:
             return EPSILON_NAME if words else "0"
-        return field(str(blank_id(blank) if token == 0 else token))
+        return field(str(token if words else swap_blank(token, blank)))
 
     def text(slot: dict[Any, float]) -> str:
         return " [ " + "".join(f"{entry(token)} {probability:.9g} " for token, probability in slot.items()) + "]"
@@ -66,4 +66,4 @@ def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, b
 
 def _token(entry: str, place: str, blank: int | None) -> int | None:
     label = index(entry, place, "an id (pass words=True for words)")
-    return None if label == 0 else 0 if label == blank_id(blank) else label
+    return None if label == 0 else swap_blank(label, blank)

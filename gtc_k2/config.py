@@ -1,0 +1,141 @@
+"""The typed configuration; docs/configuration.md explains each key."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
+from platformdirs import user_cache_dir
+
+from gtc_k2.data.dataset import TopologyConfig
+from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.filterbanks import FeatureConfig
+from gtc_k2.data.labeller import LabelConfig
+from gtc_k2.files import AnyPath, read_text
+from gtc_k2.models.config import ModelConfig
+from gtc_k2.settings import bounded, check_fields, one_of
+from gtc_k2.skipping import MAX_SKIPPED_SHARE
+from gtc_k2.tokenizers.choice import TokenConfig
+
+
+@dataclass
+class TrainingConfig:
+    steps: int | None = bounded(None, 1)
+    batch_seconds: float = bounded(36.0, 0.1)
+    accumulate: int = bounded(1, 1)
+    precision: str = one_of("float32", "bfloat16", "float16")
+    buckets: int = bounded(8, 1)
+    learning_rate: float | None = bounded(None, 0)
+    warmup_share: float = bounded(0.1, 0, 1)
+    weight_decay: float = bounded(0.3, 0)
+    clip_norm: float = bounded(5.0, 0)
+    save_every: int = bounded(200, 1)
+
+
+@dataclass
+class SearchConfig:
+    method: str = one_of("beam", "greedy", "lattice")
+    beam: int = bounded(40, 1)
+    nbest: int = bounded(20, 1)
+    margin: float | None = bounded(None, 0.1)
+    exact: bool = False
+    words: str | None = None
+    lexicon: str | None = None
+    lm: str | None = None
+    lm_weight: float = bounded(0.3, 0)
+    word_bonus: float = bounded(1.5, -math.inf)
+    search_beam: float = bounded(20.0, 0.1, 1e6)
+    lattice_beam: float = bounded(8.0, 0.1, 1e6)
+    cache_dir: str = field(default_factory=lambda: user_cache_dir("gtc-k2"))
+    passes: int = bounded(1, 1)
+    noise: str = one_of("both", "dropout", "augment")
+    merge: str = one_of("rescore", "vote")
+    first_weight: float | None = bounded(None, 0.001)
+    batch_seconds: float = bounded(200.0, 0.1)
+    chunk: int = bounded(500, 1)
+
+
+@dataclass
+class SelfTrainingConfig:
+    seed_steps: int | None = bounded(None, 0)
+    other_teachers: list[Any] | None = None
+    bigram: bool | None = None
+    rounds: int = bounded(1, 1)
+
+
+@dataclass
+class EmaTeacherConfig:
+    enabled: bool = False
+    start_share: float = bounded(0.3, 0.001, 1)
+    decay: float = bounded(0.995, 0, 0.99999)
+    balance: float = bounded(4.0, 0)
+
+
+@dataclass
+class Config:
+    seed: int = bounded(0, 0, 2**31)
+    engine: str = one_of("auto", "fused", "cuda", "k2")
+    device: str = "auto"
+    workers: int = bounded(1, 0)
+    threads: int | None = bounded(None, 1)
+    max_skipped_share: float = bounded(MAX_SKIPPED_SHARE, 0, 1)
+    max_collapsed_share: float = bounded(0.9, 0, 1)
+    features: FeatureConfig = field(default_factory=FeatureConfig)
+    tokens: TokenConfig = field(default_factory=TokenConfig)
+    labels: LabelConfig = field(default_factory=LabelConfig)
+    topology: TopologyConfig = field(default_factory=TopologyConfig)
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    training: TrainingConfig = field(default_factory=TrainingConfig)
+    search: SearchConfig = field(default_factory=SearchConfig)
+    self_training: SelfTrainingConfig = field(default_factory=SelfTrainingConfig)
+    moving_teacher: EmaTeacherConfig = field(default_factory=EmaTeacherConfig)
+
+
+def load_config(files: Iterable[AnyPath] = (), overrides: Iterable[str] = ()) -> Config:
+    """The defaults, overlaid by YAML files and then by ``key=value`` strings. An unknown key is an error."""
+    merged = OmegaConf.structured(Config)
+    for path in files:
+        merged = _overlaid(merged, str(path), OmegaConf.create, read_text(path))
+    for override in overrides:
+        if "=" not in override:
+            raise ValueError(f"{override!r} is not a setting of the form key=value")
+        merged = _overlaid(merged, override, OmegaConf.from_dotlist, [override])
+    return _checked(merged)
+
+
+def overlaid(config: Config, settings: dict[str, Any]) -> Config:
+    """A copy with ``settings``, which are nested like a YAML file's, and with no further teachers."""
+    base = OmegaConf.structured(config)
+    base.self_training.other_teachers = []
+    return _checked(_overlaid(base, "self_training.other_teachers", OmegaConf.create, settings))
+
+
+def _checked(merged: Any) -> Config:
+    config = cast(Config, OmegaConf.to_object(merged))  # interpolations fail only here
+    check_fields(config)
+    config.search.lexicon = config.search.lexicon or config.labels.lexicon
+    for settings in config.self_training.other_teachers or []:
+        overlaid(config, settings)
+    return config
+
+
+def _overlaid(base: DictConfig, source: str, parse: Any, content: Any) -> Any:
+    try:
+        overlay = parse(content)
+        if not isinstance(overlay, DictConfig):
+            raise ValueError("expected lines of the form `key: value`")
+        merged = OmegaConf.merge(base, overlay)
+        _checked(merged)
+        return merged
+    except ConfigKeyError as error:
+        raise ValueError(f"{source}: there is no setting {error.full_key}") from None
+    except OmegaConfBaseException as error:
+        raise ValueError(f"{source}: {error.full_key or 'a value'}: {str(error).splitlines()[0]}") from None
+    except (yaml.YAMLError, AssertionError) as error:
+        raise ValueError(f"{source}: not a YAML mapping: {' '.join(str(error).split())}") from None
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from None

@@ -1,0 +1,1 @@
+"""An utterance's audio as features, and their augmentation."""

@@ -1,0 +1,1 @@
+"""Tables and JSON lists of audio paths and transcripts."""

@@ -1,0 +1,241 @@
+"""From a supervision, with its text or its stored labels, to the graph that is trained on."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from lhotse import SupervisionSegment
+
+from gtc_k2.data.manifests.stored_labels import (
+    field_of,
+    graph_from_json,
+    graph_to_json,
+    shares_of,
+    typed_texts,
+    with_field,
+)
+from gtc_k2.errors import BadTranscript, Unusable
+from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
+from gtc_k2.graphs.algorithms.optimization import optimize
+from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.graphs.builders.partial import Schedule, flawed, missing_tokens, unknown_ends
+from gtc_k2.graphs.builders.transduction import WordSpan
+from gtc_k2.graphs.builders.word_graph import WordGraph
+from gtc_k2.graphs.confusion import confusion_network
+from gtc_k2.graphs.formats.lexicon import read_lexicon
+from gtc_k2.graphs.label_graph import LabelGraph
+from gtc_k2.settings import bounded, one_of
+from gtc_k2.text.markup import STAR, Mark, has_marks, pieces
+from gtc_k2.text.words import is_unspaced, split_units, split_words
+from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.tokenizers.lexicons import OpenLexicon, pronunciation_lexicon
+
+Label = list[int] | LabelGraph | GraphBatch
+
+# Penalties start high, or an untrained model would learn to explain everything by wildcards.
+_PENALTIES = {
+    "none": Schedule(0, 0),
+    "ends": Schedule(40, 4, 200),
+    "missing": Schedule(3, 1, 200),
+    "bypass": Schedule(4, 0, 300),
+    "errors": Schedule(4, 0, 300),
+}
+_REPLACE_WORDS = "bypass", "errors"
+_INSERTION_PENALTY = Schedule(4, 1, 300)
+
+
+@dataclass
+class LabelConfig:
+    kind: str = one_of("network", "nbest", "one_best", "consensus")
+    scale: float = bounded(0.3, 0)
+    prune: float = bounded(0.01, 0, 1)
+    weighted: bool = True
+    min_confidence: float = bounded(0.0, 0, 1)
+    optimize: bool = True
+    markup: bool | None = None
+    lexicon: str | None = None
+    segmentations: int = bounded(1, 1, 512)
+    flaws: str = one_of("none", "ends", "missing", "bypass", "errors")
+    penalty: Schedule | None = None
+    insertion_penalty: Schedule | None = None
+
+
+def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelConfig) -> Iterator[str]:
+    """What tokens are learned from: the lexicon's pronunciations, or the transcripts that no model wrote."""
+    if config.lexicon is not None:
+        yield from (" ".join(units) for own in read_lexicon(config.lexicon).values() for units in own)
+        return
+    for supervision in supervisions:
+        for text in typed_texts(supervision):
+            with suppress(ValueError):  # training will name it
+                yield " ".join(piece for piece in _pieces(text, config.markup, False) if isinstance(piece, str))
+
+
+def _pieces(text: str, markup: bool | None, star: bool) -> list[str | Mark]:
+    """The words and marks of ``text``. ``star`` is for a lone ``*`` that neither setting nor other markup explains."""
+    return [*split_words(text)] if markup is False else pieces(text, _reads_star(text, markup, star))
+
+
+def _reads_star(text: str, markup: bool | None, star: bool) -> bool:
+    return bool(markup) or star or (STAR in text and has_marks(text, star=False))
+
+
+class Labeller:
+    """Gives each supervision its label, in a form that `GraphBatch.join` and the loss take."""
+
+    def __init__(self, tokenizer: Tokenizer, config: LabelConfig) -> None:
+        if config.lexicon is not None and tokenizer.kind not in ("word", "pretrained"):
+            raise ValueError("labels.lexicon makes each of its units a token, so it needs tokens.kind=word")
+        self.tokenizer, self.config = tokenizer, config
+        self._open_lexicon = OpenLexicon(tokenizer, config.segmentations)
+        self.lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
+        self._penalty = config.penalty or _PENALTIES[config.flaws]
+        self._insertion_penalty = config.insertion_penalty or _INSERTION_PENALTY
+        # Without a separator, spelling character by character changes no token.
+        self._splits_characters = tokenizer.kind == "char" and tokenizer.separator is None
+        self.spells_star = STAR in self.lexicon
+
+    @property
+    def follows_steps(self) -> bool:
+        """Whether labels change during training."""
+        return self.config.flaws != "none"
+
+    def __call__(self, supervision: SupervisionSegment, step: int = 0) -> Label:
+        """Stored labels come before the text."""
+        stored = self._checked_field(supervision)
+        with _named(supervision):
+            entries = stored.get("alternatives")
+            if "graph" in stored and (entries is None or stored["graph"].get("made_from") == self._recipe(entries)):
+                return graph_from_json(stored["graph"])
+            if entries is not None:
+                label = self.of_list(entries)
+                return label.optimize() if self.config.optimize and isinstance(label, LabelGraph) else label
+            label = self._from_text(supervision.text, step)
+            penalty = self._penalty(step)
+            if self.config.flaws == "missing":
+                if not isinstance(label, list):
+                    raise ValueError("labels.flaws=missing needs one plain spelling of the transcript")
+                return missing_tokens(label, penalty=penalty)
+            return unknown_ends(label, penalty=penalty) if self.config.flaws == "ends" else label
+
+    def of_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph:
+        """The label of alternatives, not optimized."""
+        label = self._from_list(entries)
+        return self._composed(label) if isinstance(label, WordGraph) else label
+
+    def word_spans(self, supervision: SupervisionSegment, tokens: Sequence[int]) -> list[WordSpan]:
+        """The words and wildcards on one path of the supervision's label, with the positions of their tokens."""
+        stored, words = field_of(supervision), None
+        if self.config.lexicon and "tokenizer" not in stored and "graph" not in stored:
+            entries = stored.get("alternatives")
+            words = self._from_list(entries) if entries else self._word_graph(self._pieces(supervision.text), 0)
+        if isinstance(words, WordGraph):
+            return self.lexicon.word_spans(words, tokens)
+        return self._open_lexicon.word_spans(None, tokens)
+
+    def check(self, supervision: SupervisionSegment) -> None:
+        """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
+        stored = self._checked_field(supervision)
+        with _named(supervision):
+            for text in typed_texts(supervision) if "alternatives" in stored or not stored else []:
+                for piece in self._pieces(text):
+                    if isinstance(piece, str):
+                        self.lexicon.spellings(piece)
+
+    def with_optimized_graph(self, supervision: SupervisionSegment) -> tuple[SupervisionSegment, int, int, bool]:
+        """Store the optimized graph of a list beside it, so that training need not make it again.
+
+        Also returns the arcs before and after, and whether determinization kept to its budget.
+        """
+        stored = self._checked_field(supervision)
+        with _named(supervision):
+            label = self.of_list(stored["alternatives"])
+            if not isinstance(label, LabelGraph):
+                return supervision, len(label) + 1, len(label) + 1, True
+            plain = remove_epsilons(label.arcs)
+            arcs, within_budget = optimize(plain)
+        graph = graph_to_json(LabelGraph(arcs)) | {"made_from": self._recipe(stored["alternatives"])}
+        return with_field(supervision, **stored | {"graph": graph}), plain.num_arcs, arcs.num_arcs, within_budget
+
+    def _checked_field(self, supervision: SupervisionSegment) -> dict[str, Any]:
+        stored = field_of(supervision)
+        if not stored and supervision.text is None:
+            raise BadTranscript(f"utterance {supervision.id}: it has no transcript")
+        if stored.get("tokenizer", self.tokenizer.fingerprint) != self.tokenizer.fingerprint:
+            raise ValueError(
+                f"utterance {supervision.id}: its labels were made with another tokenizer; pass that model as "
+                "--tokens-from"
+            )
+        return stored
+
+    def _recipe(self, entries: Sequence[dict[str, Any]]) -> str:
+        """Changes with whatever a list's graph depends on."""
+        c = self.config
+        made_from = [entries, c.kind, float(c.scale), float(c.prune), c.weighted, c.optimize]
+        return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _pieces(self, text: str) -> list[str | Mark]:
+        found = _pieces(text, self.config.markup, not self.spells_star)
+        if not (self._splits_characters and is_unspaced(text)):
+            return found
+        return [unit for piece in found for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
+
+    def _from_text(self, text: str, step: int) -> list[int] | LabelGraph:
+        transcript = self._pieces(text)
+        words = [piece for piece in transcript if isinstance(piece, str)]
+        if len(words) == len(transcript) and self.config.flaws not in _REPLACE_WORDS:
+            return self.lexicon.spell(words)
+        return self._composed(self._word_graph(transcript, step))
+
+    def _word_graph(self, transcript: Sequence[str | Mark], step: int) -> WordGraph:
+        words = WordGraph.of_pieces(transcript)
+        if self.config.flaws not in _REPLACE_WORDS:
+            return words
+        insertion = self._insertion_penalty(step) if self.config.flaws == "errors" else None
+        return replace(words, graph=flawed(words.graph, bypass=self._penalty(step), insertion=insertion))
+
+    def _composed(self, words: WordGraph) -> LabelGraph:
+        return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
+
+    def _from_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph | WordGraph:
+        """A model's lists are aligned by their tokens, and written ones by their words."""
+        if all("tokens" in entry for entry in entries):
+            return self._merged([entry["tokens"] for entry in entries], entries)
+        transcripts = [self._pieces(entry["text"]) for entry in entries]
+        if any(Mark.OPEN in transcript for transcript in transcripts):
+            raise ValueError("alternatives cannot hold { / } themselves; list each wording")
+        symbols = list(dict.fromkeys(piece for transcript in transcripts for piece in transcript))
+        is_plain = self.tokenizer.kind != "word" and all(isinstance(symbol, str) for symbol in symbols)
+        if is_plain and any(is_unspaced(str(symbol)) for symbol in symbols):  # a "word" may be a whole sentence
+            return self._merged([self.tokenizer.encode(" ".join(map(str, words))) for words in transcripts], entries)
+        labels = {symbol: label for label, symbol in enumerate(symbols)}
+        merged = self._merged([[labels[piece] for piece in transcript] for transcript in transcripts], entries)
+        return WordGraph.marked(LabelGraph.from_nbest([merged]) if isinstance(merged, list) else merged, symbols)
+
+    def _merged(self, transcripts: Sequence[list[int]], entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph:
+        """The transcripts as one label of the kind that the settings name. ``entries`` has their scores."""
+        config = self.config
+        if config.kind == "one_best" or len(entries) == 1:
+            votes: Counter[tuple[int, ...]] = Counter()
+            for transcript, share in zip(transcripts, shares_of(entries, 1.0).exp().tolist(), strict=True):
+                votes[tuple(transcript)] += share
+            return list(votes.most_common(1)[0][0])
+        if config.kind == "nbest":
+            return LabelGraph.from_nbest(transcripts, shares_of(entries, config.scale if config.weighted else 0.0))
+        network = confusion_network(transcripts, shares_of(entries, config.scale), prune=config.prune)
+        if config.kind == "consensus":
+            return network.consensus()
+        return (network if config.weighted else network.unweighted()).to_label_graph()
+
+
+@contextmanager
+def _named(supervision: SupervisionSegment) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        kind = type(error) if isinstance(error, Unusable) else BadTranscript
+        raise kind(f"utterance {supervision.id}: {error}") from None

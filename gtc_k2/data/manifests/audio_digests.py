@@ -1,0 +1,118 @@
+"""Checksums of the audio that utterances read, which do not depend on where it lies or when it was copied."""
+
+import json
+import os
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lhotse.cut import Cut, MixedCut
+
+from gtc_k2.data.manifests.io import name_of
+
+MISSING = 0  # the checksum of an utterance whose file is not there
+
+_WHOLE_BYTES = 2**30  # of a corpus; later files are sampled, so that a large one costs little more than its manifest
+_BLOCK, _FEWEST_BLOCKS, _BYTES_PER_BLOCK = 4096, 3, 2**20
+
+
+def audio_digests(utterances: Iterable[Cut]) -> np.ndarray:
+    """A 32-bit checksum for each utterance, of its files' content and of its times, channels and transforms."""
+    reader, digests = _Reader(_WHOLE_BYTES), array("I")
+    for utterance in utterances:
+        try:
+            digests.append(zlib.crc32(json.dumps(reader.describe(utterance)).encode()) or 1)
+        except OSError:
+            digests.append(MISSING)
+    return np.asarray(digests, np.uint32)
+
+
+def sharing_audio(utterances: Iterable[Cut], others: Iterable[Cut]) -> list[str]:
+    """The names of the ``utterances`` that overlap one of ``others`` in the same file, or in a copy of it."""
+    reader = _Reader(0)
+    spans: dict[str, list[tuple[float, float, str]]] = {}
+    for utterance in utterances:
+        for content, start, end in reader.spans(utterance):
+            spans.setdefault(content, []).append((start, end, name_of(utterance)))
+    shared = {
+        name: None
+        for other in (others if spans else [])
+        for content, other_start, other_end in reader.spans(other)
+        for start, end, name in spans.get(content, ())
+        if min(end, other_end) - max(start, other_start) > min(end - start, other_end - other_start) / 2
+    }
+    return list(shared)
+
+
+class _Reader:
+    """Reads files whole until ``whole_bytes`` are spent, and then evenly spaced blocks of each."""
+
+    def __init__(self, whole_bytes: int) -> None:
+        self._whole_bytes = whole_bytes
+        self._checksum = lru_cache(4096)(self._read)  # the segments of a recording usually stand together
+
+    def describe(self, cut: Cut) -> list[Any]:
+        if isinstance(cut, MixedCut):
+            return [[round(track.offset, 5), track.snr, self.describe(track.cut)] for track in cut.tracks]
+        transforms = getattr(getattr(cut, "recording", None), "transforms", None) or []
+        return [round(cut.start, 5), round(cut.duration, 5), self._content(cut), [*map(_settings, transforms)]]
+
+    def spans(self, cut: Cut) -> Iterator[tuple[str, float, float]]:
+        """The content that ``cut`` reads, with a start and an end in it."""
+        for part in [track.cut for track in cut.tracks] if isinstance(cut, MixedCut) else [cut]:
+            try:
+                if content := self._content(part):
+                    yield json.dumps(content), part.start, part.start + part.duration
+            except OSError:
+                continue  # whatever reads the audio will name it
+
+    def _content(self, cut: Cut) -> list[Any]:
+        """Empty for padding."""
+        recording, features = getattr(cut, "recording", None), getattr(cut, "features", None)
+        if recording is not None:
+            return [
+                np.ravel(cut.channel).tolist(),
+                *(self._source(part.type, part.source) for part in recording.sources),
+            ]
+        if features is None:
+            return []
+        if not features.storage_path:
+            return [self._source("memory", features.storage_key)]
+        if Path(features.storage_path).is_dir():
+            return [self._checksum(str(Path(features.storage_path, features.storage_key)))]
+        kind = "shar" if features.storage_type == "shar" else "file"
+        return [self._source(kind, features.storage_path), features.storage_key]
+
+    def _source(self, kind: str, source: str | bytes) -> Any:
+        if isinstance(source, bytes):
+            return zlib.crc32(source)
+        if kind == "shar" and source:
+            path, offset, size, _ = source.rsplit(":", 3)
+            return self._checksum(path, int(offset), int(size))
+        return self._checksum(source) if kind == "file" else source  # a command or an address stands for itself
+
+    def _read(self, path: str, offset: int = 0, size: int | None = None) -> tuple[int, int]:
+        with open(path, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size if size is None else size
+            if size <= self._whole_bytes:
+                self._whole_bytes -= size
+                blocks = [(start, min(_BYTES_PER_BLOCK, size - start)) for start in range(0, size, _BYTES_PER_BLOCK)]
+            else:
+                count, length = _FEWEST_BLOCKS + size // _BYTES_PER_BLOCK, min(_BLOCK, size)
+                blocks = [((size - length) * index // (count - 1), length) for index in range(count)]
+            checksum = 0
+            for start, length in blocks:
+                file.seek(offset + start)
+                checksum = zlib.crc32(file.read(length), checksum)
+        return size, checksum
+
+
+def _settings(transform: Any) -> list[Any]:
+    """A transform's name and plain arguments, whether Lhotse holds it as an object or as a dictionary."""
+    described = transform if isinstance(transform, dict) else transform.to_dict()
+    arguments = described.get("kwargs", {}).items()
+    return [described.get("name"), sorted(item for item in arguments if isinstance(item[1], int | float | str))]

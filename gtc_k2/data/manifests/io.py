@@ -1,0 +1,149 @@
+"""Lhotse manifests as utterances: cuts that have exactly one supervision, which spans them."""
+
+import gzip
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lhotse import Recording, SupervisionSegment
+from lhotse.cut import Cut
+from lhotse.serialization import deserialize_item
+
+from gtc_k2.data.manifests.shar import shar_entries, shards
+from gtc_k2.data.manifests.stored_labels import field_of
+from gtc_k2.data.manifests.utterances import Trimmer
+from gtc_k2.data.manifests.utterances import as_utterances as as_utterances
+from gtc_k2.data.manifests.utterances import iter_utterances as iter_utterances
+from gtc_k2.files import MANIFEST_ENDINGS, AnyPath, atomic, ending, file_digest, is_manifest, json_lines, read_text
+
+_OTHER_FORMS = "`gtc-k2 prepare` converts the manifests of NeMo, SpeechBrain and Hugging Face"
+
+
+def read_items(path: AnyPath, allow_commands: bool = False) -> Iterator[tuple[str, Any]]:
+    """A manifest's cuts, recordings or supervisions, each after its place in the file."""
+    for place, entry in _entries(path):
+        if not allow_commands and _runs_command(entry):
+            raise ValueError(
+                f"{place}: reading this audio would run a shell command; if you trust the manifest, set "
+                "features.allow_commands=true"
+            )
+        try:
+            item = deserialize_item(entry)
+        except Exception as error:  # Lhotse reports bad entries with exceptions of every type
+            raise ValueError(
+                f"{place}: not a Lhotse cut, recording or supervision ({error!r}); {_OTHER_FORMS}"
+            ) from None
+        yield place, item
+
+
+def read_utterances(path: AnyPath, allow_commands: bool = False) -> list[Cut]:
+    """The utterances of a manifest of cuts or of recordings, or of a Shar folder."""
+    return list(stream_utterances(path, allow_commands))
+
+
+def stream_utterances(path: AnyPath, allow_commands: bool = False) -> Iterator[Cut]:
+    """`read_utterances`, one at a time."""
+    place = None
+    trimmer = Trimmer()
+    for place, item in read_items(path, allow_commands):
+        if not isinstance(item, (Cut, Recording)):
+            raise ValueError(f"{place}: expected a cut or a recording; make cuts with `lhotse cut simple`")
+        try:
+            utterances = trimmer.utterances(item.to_cut() if isinstance(item, Recording) else item)
+            for utterance in utterances:
+                _check_fields(utterance)
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
+        except (TypeError, ArithmeticError, AssertionError, AttributeError) as error:  # Lhotse checks no types
+            raise ValueError(f"{place}: a field has a wrong type or value ({error!r})") from None
+        yield from utterances
+    if place is None:
+        raise ValueError(f"{path} is empty")
+    try:
+        trimmer.report()
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def manifest_digest(path: AnyPath) -> str:
+    """A digest of a manifest's bytes, or of those of a Shar folder's cuts."""
+    return " ".join(map(file_digest, shards(Path(path)) if Path(path).is_dir() else [Path(path)]))
+
+
+def supervision_of(utterance: Cut) -> SupervisionSegment:
+    """An utterance's one supervision."""
+    (supervision,) = utterance.supervisions
+    return supervision
+
+
+def with_supervision(utterance: Cut, supervision: SupervisionSegment) -> Cut:
+    """A copy with this supervision's labels. Its times stay, since a mixed cut's are shifted copies."""
+    labels = {"text": supervision.text, "custom": supervision.custom, "alignment": supervision.alignment}
+    return utterance.map_supervisions(lambda own: replace(own, **labels))
+
+
+def name_of(utterance: Cut) -> str:
+    """An utterance's id, which is its supervision's."""
+    return supervision_of(utterance).id
+
+
+def check_manifest_name(path: AnyPath) -> None:
+    """Refuse a name that `write_cuts` cannot write to."""
+    if not Path(path).name.endswith((".jsonl", ".jsonl.gz")):
+        raise ValueError(f"{path}: the name of a manifest to write must end in .jsonl or .jsonl.gz")
+
+
+def write_cuts(path: AnyPath, cuts: Iterable[Cut]) -> None:
+    """Write a manifest in UTF-8, whole or not at all."""
+    check_manifest_name(path)
+    opener: Any = gzip.open if Path(path).suffix == ".gz" else open
+    # Lhotse's writer uses the locale's encoding. The escapes, for file names that are not text, are JSON's too.
+    with atomic(path) as temporary, opener(temporary, "wt", encoding="utf-8", errors="backslashreplace") as lines:
+        for cut in cuts:
+            if cut.is_in_memory:
+                raise ValueError(f"cut {cut.id} holds its audio in memory; read Shar folders with stream_utterances")
+            lines.write(json.dumps(cut.to_dict(), ensure_ascii=False) + "\n")
+
+
+def _check_fields(utterance: Cut) -> None:
+    own = supervision_of(utterance)
+    if not (isinstance(own.id, str) and isinstance(own.text, str | None)):
+        raise ValueError("a supervision's id and text must be strings")
+    if not (0 < utterance.duration < math.inf and (utterance.sampling_rate or 1) > 0):
+        raise ValueError(f"utterance {own.id} needs a duration and a sample rate above 0")
+    if not 0 <= utterance.start < math.inf:
+        raise ValueError(f"utterance {own.id} cannot start at {utterance.start} seconds")
+    field_of(own)
+
+
+def _entries(path: AnyPath) -> Iterator[tuple[str, Any]]:
+    if Path(path).is_dir():
+        yield from shar_entries(Path(path))
+        return
+    if not is_manifest(path):
+        raise ValueError(f"{path}: a manifest's name ends in one of {', '.join(MANIFEST_ENDINGS)}, and perhaps .gz")
+    if ending(path) == ".jsonl":
+        yield from json_lines(path)
+        return
+    try:
+        entries = (json.loads if ending(path) == ".json" else yaml.safe_load)(read_text(path))
+    except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{path}: not a Lhotse manifest ({error}); {_OTHER_FORMS}") from None
+    if not isinstance(entries, list):
+        raise ValueError(f"{path}: a Lhotse manifest is a list of entries; {_OTHER_FORMS}")
+    yield from ((f"{path}, entry {number}", entry) for number, entry in enumerate(entries, 1))
+
+
+def _runs_command(entry: Any) -> bool:
+    """Whether Lhotse would start a process to load audio or features that ``entry`` refers to."""
+    if isinstance(entry, list):
+        return any(map(_runs_command, entry))
+    if not isinstance(entry, dict):
+        return False
+    places = [str(entry[key]).strip() for key in ("source", "storage_path", "storage_key") if key in entry]
+    piped = any(place.startswith("pipe:") or place.endswith("|") for place in places)
+    return piped or entry.get("type") == "command" or any(map(_runs_command, entry.values()))

@@ -1,0 +1,1 @@
+"""Files of transcripts and timings: Kaldi text, trn, STM, CTM and TextGrid."""

@@ -1,0 +1,253 @@
+"""The CTC prefix beam search of one utterance, compiled.
+
+``p_blank`` and ``p_non_blank`` sum the alignments of a prefix that end in a blank and in a token. For a prefix ``l``
+that extends ``k`` by the token ``c``, with the frame's probabilities ``y`` and the grammar's weight ``g`` of that step:
+
+    total(l)        = p_blank(l) + p_non_blank(l)
+    p_blank'(l)     = y[blank] * total(l)
+    p_non_blank'(l) = y[c] * (p_non_blank(l) + g * (p_blank(k) if k also ends in c else total(k)))
+
+Without ``merge_repeated``, the last line is ``y[c] * g * total(k)``. A prefix outside the beam counts as 0, and the
+code holds logarithms. After every frame exactly the best prefixes remain: a step is passed over only where a bound
+shows that it could not enter the beam.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gtc_k2.decoding.beam.prefix_tree import (
+    BEAM_INDEX,
+    LM_STATE,
+    PARENT,
+    STEP,
+    TOKEN,
+    WORD_NODE,
+    PrefixTree,
+    add_child,
+    branch_gain,
+    field,
+    find_child,
+    new_tree,
+    set_field,
+)
+from gtc_k2.decoding.beam.selection import (
+    Candidates,
+    best_token_score,
+    empty_candidates,
+    keep_best,
+    put,
+    tokens_between,
+)
+from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.graphs.core.traversal import full
+from gtc_k2.native.jit import helper, inlined, wide
+from gtc_k2.native.log_add import log_add
+
+INVALID = -1  # the size of the beam after a score of NaN or +inf
+_LEADING_NATS = 2.0  # tokens this close to the best go first, to raise the threshold for the rest
+_CANDIDATES_PER_PREFIX = 3  # how many gather before the worst are dropped
+
+
+class Options(NamedTuple):
+    """The arguments of `beam_search` that kernels need."""
+
+    width: int
+    margin: float
+    blank: int
+    merge_repeated: bool
+
+
+class Beam(NamedTuple):
+    """The prefixes that are alive and their log scores, by beam index."""
+
+    prefixes: np.ndarray
+    p_blank: np.ndarray
+    p_non_blank: np.ndarray
+    totals: np.ndarray
+    steps_in_beam: np.ndarray  # bit `step % 64` is set if that step may lead to another prefix of the beam
+
+
+class _Search(NamedTuple):
+    """What lasts from frame to frame. The grammar is passed beside it, since Numba prunes on arguments alone."""
+
+    options: Options
+    tree: PrefixTree
+    beam: Beam
+    candidates: Candidates
+    tokens: np.ndarray  # those that are worth trying in this frame
+
+
+class _Pruning(NamedTuple):
+    """How far a frame's choice of candidates has come."""
+
+    size: int
+    threshold: float  # what a further candidate must beat
+    best: float
+
+
+@helper
+def search(scores: np.ndarray, options: Options, words: WordTree | None) -> tuple[PrefixTree, Beam, int]:
+    """Search ``[frames, classes]``. Returns the tree, the last beam, and that beam's size or `INVALID`."""
+    width = options.width
+    tree = new_tree(len(scores) * width + 1, words)
+    beam = Beam(full(width, 0), np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width, np.int64))
+    beam.p_non_blank[0] = -np.inf
+    state = _Search(options, tree, beam, empty_candidates(_CANDIDATES_PER_PREFIX * width), full(scores.shape[1] + 1, 0))
+    return tree, beam, _search_frames(state, words, scores)
+
+
+@inlined
+def _search_frames(state: _Search, words: WordTree | None, scores: np.ndarray) -> int:
+    size = nodes = 1
+    best = 0.0
+    for time in range(len(scores)):
+        frame = scores[time]
+        top = best_token_score(frame, state.options.blank)
+        if math.isnan(top):
+            return INVALID
+        pruning = _carry_over(state, frame, size)
+        pruning = _extend_beam(state, words, frame, size, best, top, pruning)
+        size, nodes = _replace_beam(state, words, size, nodes, pruning)
+        best = pruning.best
+    return size
+
+
+@inlined
+def _carry_over(state: _Search, frame: np.ndarray, size: int) -> _Pruning:
+    """Make each prefix of the beam a candidate, by the whole recurrence."""
+    options, tree, beam, candidates, _ = state
+    count = 0
+    lowest, best = np.inf, -np.inf
+    for index in range(size):
+        node = beam.prefixes[index]
+        p_non_blank = -np.inf
+        if node > 0:
+            token = field(tree, node, TOKEN)
+            parent = field(tree, node, PARENT)
+            parent_index = field(tree, parent, BEAM_INDEX)
+            if options.merge_repeated:
+                p_non_blank = beam.p_non_blank[index]
+            if parent_index >= 0:
+                beam.steps_in_beam[parent_index] |= 1 << (field(tree, node, STEP) & 63)
+                repeats = options.merge_repeated & (field(tree, parent, TOKEN) == token)
+                before = beam.p_blank[parent_index] if repeats else beam.totals[parent_index]
+                p_non_blank = log_add(p_non_blank, before + tree.gains[node])
+            p_non_blank += frame[token]
+        p_blank = beam.totals[index] + frame[options.blank]
+        total = log_add(p_blank, p_non_blank)
+        put(candidates, count, node, -1, p_blank, p_non_blank, total)
+        if total > -np.inf:
+            lowest, best = min(lowest, total), max(best, total)
+            count += 1
+    return _Pruning(count, max(lowest if count == options.width else -np.inf, best - options.margin), best)
+
+
+@inlined
+def _extend_beam(
+    state: _Search, words: WordTree | None, frame: np.ndarray, size: int, best: float, top: float, pruning: _Pruning
+) -> _Pruning:
+    """Add the extensions that are not in the beam. ``best`` is the beam's highest total, and ``top`` the frame's."""
+    options, tree, beam, candidates, tokens = state
+    look_ahead = 0.0
+    if words is not None:
+        look_ahead = words.look_ahead[0]
+    divide = top - _LEADING_NATS
+    for leading in (True, False):
+        # Where a word begins, any token may follow, so only the frame's promising ones are tried.
+        low, high = pruning.threshold - best - look_ahead, divide
+        if leading:
+            low, high = max(low, divide), top
+        promising = tokens_between(frame, low, high, options.blank, tokens) if low < high else 0
+        for index in range(size if promising or (leading and words is not None) else 0):
+            word_node = 0
+            reach = beam.totals[index] + high
+            if words is not None:
+                word_node = field(tree, beam.prefixes[index], WORD_NODE)
+                reach += words.look_ahead[word_node]
+            if reach <= pruning.threshold:
+                continue
+            for choice in range(int(leading) if word_node else promising):  # inside a word, all its branches at once
+                first = wide(tokens[choice])
+                end = first + 1
+                if words is not None:
+                    if word_node == 0 and beam.totals[index] + frame[first] + look_ahead <= pruning.threshold:
+                        continue
+                    first, end = _branches(words, word_node, first)
+                for step in range(first, end):
+                    pruning = _try_step(state, words, frame, index, step, pruning)
+        count, threshold, _ = pruning
+        if count > options.width:
+            threshold = keep_best(candidates, count, options.width)
+        pruning = _Pruning(min(count, options.width), max(threshold, pruning.best - options.margin), pruning.best)
+    return pruning
+
+
+@inlined
+def _branches(words: WordTree, word_node: int, token: int) -> tuple[int, int]:
+    """The branches of a node inside a word, or those of the root that read ``token``."""
+    if word_node:
+        return wide(words.splits[word_node]), wide(words.splits[word_node + 1])
+    last = len(words.root_splits) - 1
+    return wide(words.root_splits[min(token, last)]), wide(words.root_splits[min(token + 1, last)])
+
+
+@inlined
+def _try_step(
+    state: _Search, words: WordTree | None, frame: np.ndarray, index: int, step: int, pruning: _Pruning
+) -> _Pruning:
+    """Make one extension of the prefix at ``index`` a candidate, if it beats the threshold."""
+    options, tree, beam, candidates, _ = state
+    node = beam.prefixes[index]
+    token = step
+    if words is not None:
+        token = wide(words.tokens[np.uint64(step)])
+    repeats = options.merge_repeated & (token == field(tree, node, TOKEN))
+    score = frame[np.uint64(token)] + (beam.p_blank[index] if repeats else beam.totals[index])
+    if words is not None:
+        if score + words.bounds[np.uint64(step)] <= pruning.threshold:
+            return pruning
+        score += branch_gain(words, field(tree, node, LM_STATE), step)[0]
+    if score <= pruning.threshold:
+        return pruning
+    if beam.steps_in_beam[index] >> (step & 63) & 1:
+        child = find_child(tree, node, step)
+        if child >= 0 and field(tree, child, BEAM_INDEX) >= 0:
+            return pruning  # _carry_over has counted this step
+    put(candidates, pruning.size, node, step, -np.inf, score, score)
+    best = max(pruning.best, score)
+    if pruning.size + 1 < len(candidates.totals):
+        return _Pruning(pruning.size + 1, pruning.threshold, best)
+    lowest = keep_best(candidates, pruning.size + 1, options.width)
+    return _Pruning(options.width, max(lowest, best - options.margin), best)
+
+
+@inlined
+def _replace_beam(state: _Search, words: WordTree | None, size: int, nodes: int, pruning: _Pruning) -> tuple[int, int]:
+    """Make the candidates the next beam, and return its size and the tree's."""
+    options, tree, beam, candidates, _ = state
+    for index in range(size):
+        set_field(tree, beam.prefixes[index], BEAM_INDEX, -1)
+        beam.steps_in_beam[index] = 0
+    size = 0
+    for index in range(pruning.size):
+        total = candidates.totals[index]
+        if total <= pruning.best - options.margin and total < pruning.best:
+            continue
+        node = wide(candidates.prefixes[index])
+        step = wide(candidates.steps[index])
+        if step >= 0:
+            parent = node
+            node = find_child(tree, parent, step)
+            if node < 0:
+                node = nodes
+                nodes += 1
+                add_child(tree, parent, step, node, words)
+        set_field(tree, node, BEAM_INDEX, size)
+        beam.prefixes[size] = node
+        beam.p_blank[size] = candidates.p_blank[index]
+        beam.p_non_blank[size] = candidates.p_non_blank[index]
+        beam.totals[size] = total
+        size += 1
+    return size, nodes

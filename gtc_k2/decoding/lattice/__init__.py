@@ -1,0 +1,1 @@
+"""Decoding with k2 over the graph HLG."""

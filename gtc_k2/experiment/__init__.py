@@ -1,0 +1,1 @@
+"""Experiment folders, checkpoints, settings derived from the data, and the process group."""

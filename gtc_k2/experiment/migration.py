@@ -1,0 +1,58 @@
+"""Lets a folder that 0.1.0 or 0.2.0 began go on with the choices that it was begun with."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from gtc_k2.config import Config
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.manifests.io import supervision_of
+from gtc_k2.data.manifests.stored_labels import typed_texts
+from gtc_k2.experiment.folder import recorded_settings
+from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.tokenizers.choice import is_closed, learn_tokenizer
+
+logger = logging.getLogger(__name__)
+
+_PIECE = re.compile(r"\{[^\s{}/]+\}|[{}]|[^\s{}]+")
+
+
+def begun_tokenizer(folder: Path, config: Config, corpus: Corpus, tokenizer: Tokenizer) -> Tokenizer:
+    """``tokenizer``, unless the folder's own follows from the same text by the rules of those releases.
+
+    They did not normalise text, took sentences without spaces for words, and took all braces and stars for markup.
+    """
+    fingerprint = recorded_settings(folder).get("the tokenizer", tokenizer.fingerprint)
+    if fingerprint == tokenizer.fingerprint or config.model.pretrained or config.tokens.model or config.labels.lexicon:
+        return tokenizer
+    texts = (text for utterance in corpus for text in typed_texts(supervision_of(utterance)))
+    transcripts = [text.split() if config.labels.markup is False else [*_unmarked(text)] for text in texts]
+    kind = config.tokens.kind
+    if kind == "auto":
+        kind = "word" if is_closed(Counter(chain.from_iterable(transcripts))) else "char"
+    earlier = learn_tokenizer(replace(config.tokens, kind=kind), transcripts)
+    if earlier.fingerprint != fingerprint:
+        return tokenizer
+    logger.info("%s keeps the %d tokens that an earlier release learned for it", folder, len(earlier.symbols) - 1)
+    return earlier
+
+
+def with_begun_merge(folder: Path, config: Config) -> Config:
+    """0.1.0 had no ``search.merge`` and always voted, so the chunks that it left are joined by more of the same."""
+    settings = recorded_settings(folder)
+    if not settings or "search.merge" in settings or config.search.merge == "vote":
+        return config
+    logger.info("search.merge=vote, since %s was begun that way", folder)
+    return replace(config, search=replace(config.search, merge="vote"))
+
+
+def _unmarked(text: str) -> Iterator[str]:
+    found, depth = _PIECE.findall(text), 0
+    for piece in found if {"{", "}", "*", "<any>"} & {*found} else text.split():
+        depth += (piece == "{") - (piece == "}")
+        words = [word for word in piece.split("/") if word not in ("", "@")] if depth else [piece]
+        yield from (word for word in words if word not in ("{", "}", "*", "<any>"))

@@ -1,0 +1,1 @@
+"""Algorithms on arrays of arcs: epsilon removal, trimming, determinization and the CTC topology."""

@@ -1,0 +1,201 @@
+"""Aligns transcripts to each other by edit distance, adding one at a time to a row of slots.
+
+Among alignments with the fewest edits, the one that agrees with the most earlier tokens wins.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gtc_k2.graphs.core.traversal import full
+from gtc_k2.native.jit import helper, kernel
+
+GAP = -1
+MAX_CELLS = 2**30
+
+_PLACE, _SKIP, _INSERT = range(3)
+_EDIT = 2**32  # a cost is its edits times this, less the votes that it agrees with
+
+
+class _Slots(NamedTuple):
+    """Each slot's distinct tokens are a linked list of entries."""
+
+    skippable: np.ndarray  # by slot
+    heads: np.ndarray  # by slot
+    next_entries: np.ndarray
+    tokens: np.ndarray
+    votes: np.ndarray
+    votes_by_token: np.ndarray  # work space, all 0 between uses
+
+
+@helper
+def _empty_slots(slots: int, entry_tokens: np.ndarray, largest_token: int) -> _Slots:
+    entries = len(entry_tokens)
+    return _Slots(
+        full(slots, 0), full(slots, -1), full(entries, -1), entry_tokens, full(entries, 1), full(largest_token + 1, 0)
+    )
+
+
+@kernel
+def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, int]:
+    """Align transcripts, given end to end as ids from 0 up.
+
+    Returns:
+        ``[slots, transcripts]`` tokens or `GAP`, whose columns spell the transcripts, and the first
+        transcript whose alignment would need more than `MAX_CELLS` cells (or -1).
+    """
+    count, made = len(splits) - 1, 0
+    # Slots keep the number they were made with, and `order` lists them from left to right.
+    slots, order, slot_of_token = _empty_slots(len(tokens), tokens, _largest(tokens)), full(0, 0), full(len(tokens), 0)
+    skippable, heads, next_entries, _, votes, _ = slots
+    for index in range(count):
+        moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots)
+        if moves[0] < 0:
+            return np.empty((0, count), np.int32), index
+        merged = np.empty(len(moves) - 1, np.int32)
+        position, old = splits[index], 0
+        for step in range(len(merged)):
+            move = moves[len(merged) - step]
+            if move == _INSERT:
+                slot, made = made, made + 1
+                skippable[slot] = index > 0
+            else:
+                slot, old = order[old], old + 1
+            merged[step] = slot
+            if move == _SKIP:
+                skippable[slot] = 1
+                continue
+            entry = heads[slot]
+            while entry >= 0 and tokens[entry] != tokens[position]:
+                entry = next_entries[entry]
+            if entry < 0:
+                next_entries[position], heads[slot] = heads[slot], position
+            else:
+                votes[entry] += 1
+            slot_of_token[position] = slot
+            position += 1
+        order = merged
+    rank = full(made, 0)
+    for place in range(made):
+        rank[order[place]] = place
+    table = full(made * count, GAP).reshape(made, count)
+    for index in range(count):
+        for position in range(splits[index], splits[index + 1]):
+            table[rank[slot_of_token[position]], index] = tokens[position]
+    return table, -1
+
+
+@kernel
+def nearest_distance(transcript: np.ndarray, entry_slots: np.ndarray, entry_tokens: np.ndarray, count: int) -> int:
+    """The edit distance to the nearest path through slots with these entries, or -1 past `MAX_CELLS`."""
+    slots, order = _empty_slots(count, entry_tokens, max(_largest(transcript), _largest(entry_tokens))), full(count, 0)
+    for entry, slot in enumerate(entry_slots):
+        if entry_tokens[entry] == GAP:
+            slots.skippable[slot] = 1
+        else:
+            slots.next_entries[entry], slots.heads[slot] = slots.heads[slot], entry
+    for slot in range(count):
+        order[slot] = slot
+    return _cheapest_moves(transcript, order, slots)[0]
+
+
+@helper
+def _largest(values: np.ndarray) -> int:
+    largest = 0
+    for value in values:
+        largest = max(largest, value)
+    return largest
+
+
+@helper
+def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots) -> np.ndarray:
+    """`_moves_within` a bound that doubles until it is enough."""
+    moves, bound = full(0, 0), 2
+    while len(moves) == 0:
+        bound = max(2 * bound, len(transcript) - len(order))
+        moves = _moves_within(transcript, order, slots, bound)
+    return moves
+
+
+@helper
+def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, bound: int) -> np.ndarray:
+    """The edit distance to the nearest path through the slots, followed by its moves from last to first.
+
+    Only cells with at most ``bound`` edits are visited, so similar transcripts take linear time. The result
+    is empty if the distance is greater, and the distance is -1 if the table would be too large.
+    """
+    skippable, heads, next_entries, tokens, votes, votes_by_token = slots
+    length, rows, limit, free_skips = len(transcript), len(order), bound * _EDIT, 0
+    for slot in order:
+        free_skips += skippable[slot]
+    cells = min(length + 1, 2 * bound + free_skips + 2) * (rows + 1)
+    if cells > MAX_CELLS:
+        return full(1, -1)
+    choices, bases = np.empty(cells, np.int8), np.empty(rows + 1, np.int64)  # choices[bases[row] + tokens used]
+    above, costs = np.empty(length + 2, np.int64), np.empty(length + 2, np.int64)
+    low, high = 0, min(length, bound)
+    for consumed in range(high + 1):
+        above[consumed], choices[consumed] = consumed * _EDIT, _INSERT
+    bases[0], used = 0, high + 1
+    for row in range(1, rows + 1):
+        slot = order[row - 1]
+        entry = heads[slot]
+        while entry >= 0:
+            votes_by_token[tokens[entry]], entry = votes[entry], next_entries[entry]
+        skip_cost = (1 - skippable[slot]) * _EDIT
+        bases[row] = base = used - low
+        above[high + 1] = limit + _EDIT
+        cost = costs[low] = above[low] + skip_cost
+        choices[base + low] = _SKIP
+        consumed = low
+        while consumed < length and (consumed <= high or cost + _EDIT <= limit):
+            consumed += 1
+            cost, choice = cost + _EDIT, _INSERT
+            if consumed <= high + 1:
+                agreeing = votes_by_token[transcript[consumed - 1]]
+                skipped, placed = above[consumed] + skip_cost, above[consumed - 1] + (-agreeing if agreeing else _EDIT)
+                if skipped <= cost:
+                    cost, choice = skipped, _SKIP
+                if placed <= cost:
+                    cost, choice = placed, _PLACE
+            costs[consumed], choices[base + consumed] = cost, choice
+        entry = heads[slot]
+        while entry >= 0:
+            votes_by_token[tokens[entry]], entry = 0, next_entries[entry]
+        used, high = base + consumed + 1, consumed
+        while low <= high and costs[low] > limit:
+            low += 1
+        while low <= high and costs[high] > limit:
+            high -= 1
+        if low > high:
+            return full(0, 0)
+        above, costs = costs, above
+    if high < length:
+        return full(0, 0)
+    moves = full(length + rows + 1, -(-above[length] // _EDIT))
+    row, consumed, count = rows, length, 1
+    while row > 0 or consumed > 0:
+        move = moves[count] = choices[bases[row] + consumed]
+        count += 1
+        row -= move != _INSERT
+        consumed -= move != _SKIP
+    return moves[:count]
+
+
+@kernel
+def tally_slots(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find each slot's distinct entries: the entry of each cell of ``table``, and each entry's slot and token."""
+    slots, count = table.shape
+    entries = np.empty((slots, count), np.int32)
+    entry_slots, entry_tokens = np.empty(table.size, np.int32), np.empty(table.size, np.int32)
+    entry_of_token = full(_largest(table.reshape(-1)) + 2, -1)
+    total = 0
+    for slot in range(slots):
+        first = total
+        for index in range(count):
+            token = table[slot, index]
+            if entry_of_token[token + 1] < first:
+                entry_of_token[token + 1], entry_slots[total], entry_tokens[total] = total, slot, token
+                total += 1
+            entries[slot, index] = entry_of_token[token + 1]
+    return entries, entry_slots[:total], entry_tokens[:total]

@@ -1,0 +1,1 @@
+"""Builders of label graphs: the lexicon, wildcards, choices, concatenation and composition."""

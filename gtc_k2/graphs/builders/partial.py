@@ -1,0 +1,85 @@
+"""Label graphs for transcripts that are incomplete or wrong. docs/supervision.md has their formulas."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
+from gtc_k2.graphs.builders.writer import GraphWriter, Part, as_arcs
+from gtc_k2.graphs.core.checks import checked_weights, token_ids
+from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, FINAL, GARBAGE, PAUSE, RESERVED, WILDCARD
+from gtc_k2.graphs.core.ragged import from_arc_list, take
+from gtc_k2.graphs.label_graph import LabelGraph, Weight
+from gtc_k2.settings import bounded
+
+
+@dataclass
+class Schedule:
+    """A penalty that moves from ``start`` toward ``end``, covering half of what is left every ``half_life`` steps."""
+
+    start: float = bounded(0.0, -math.inf)
+    end: float = bounded(0.0, -math.inf)
+    half_life: float = bounded(500.0, 1)
+
+    def __call__(self, step: float) -> float:
+        return self.end + (self.start - self.end) * 0.5 ** (step / self.half_life)
+
+
+def unknown_ends(label: Part, *, before: bool = True, after: bool = True, penalty: Weight = 0.0) -> LabelGraph:
+    """W-CTC: ``label`` covers some span of the frames, and the loss sums over all spans.
+
+    Each side that is left unexplained costs ``penalty``.
+    """
+    writer = GraphWriter()
+    first, last, end = writer.state(), writer.state(), writer.state()
+    writer.arc(0, first)
+    writer.embed(first, last, as_arcs(label, "the label"))
+    writer.arc(last, end)
+    writer.final(end)
+    for pause in [], [PAUSE]:  # the span's own leading and trailing blanks
+        if before:
+            writer.path(0, first, [WILDCARD, *pause], -penalty)
+        if after:
+            writer.path(last, end, [*pause, WILDCARD], -penalty)
+    return writer.graph()
+
+
+def missing_tokens(tokens: Sequence[int], *, penalty: Weight = 0.0) -> LabelGraph:
+    """STC: any number of tokens may be missing anywhere, and each frame that one takes costs ``penalty``.
+
+    With ``merge_repeated=False``, as its authors use it, every labelling of the frames counts at most once.
+    """
+    ids = token_ids(tokens, "the transcript")
+    if (ids >= RESERVED).any():
+        raise ValueError("missing_tokens takes plain tokens, not wildcards")
+    states = np.arange(len(ids) + 1)
+    labels = np.concatenate([ids, [FINAL], ANY_FRAME_EXCEPT + ids, [ANY_FRAME]])
+    scores = checked_weights([0.0, -penalty], lambda _: "a missing token").repeat_interleave(len(states))
+    return LabelGraph(
+        from_arc_list(len(states), np.tile(states, 2), np.concatenate([states + 1, states]), labels, scores)
+    )
+
+
+def flawed(label: Part, *, bypass: Weight | None, insertion: Weight | None = None) -> LabelGraph:
+    """BTC and OTC: a garbage token may replace any token of ``label``, and may be inserted anywhere.
+
+    Args:
+        label: A transcript or a label graph.
+        bypass: The penalty for a replacement, or None to allow none.
+        insertion: The penalty for an insertion, or None to allow none, which is BTC.
+    """
+    graph = remove_epsilons(as_arcs(label, "the label"))
+    sources, states = graph.sources(), np.arange(graph.state_splits[1] - 1)
+    parts, scores = [(sources, graph.destinations, graph.labels)], [graph.scores]
+    if bypass is not None:
+        arcs = np.flatnonzero((graph.labels != FINAL) & (graph.labels < RESERVED))
+        parts.append((sources[arcs], graph.destinations[arcs], np.full(len(arcs), GARBAGE)))
+        scores.append(take(graph.scores, arcs) + checked_weights([-bypass], lambda _: "a bypass"))
+    if insertion is not None:
+        parts.append((states, states, np.full(len(states), GARBAGE)))
+        scores.append(checked_weights([-insertion], lambda _: "an insertion").expand(len(states)))
+    sources, destinations, labels = map(np.concatenate, zip(*parts, strict=True))
+    return LabelGraph(from_arc_list(len(states), sources, destinations, labels, torch.cat(scores)))

@@ -1,0 +1,36 @@
+"""Names for labels, in drawings and in files."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, EPSILON, GARBAGE, PAUSE, WILDCARD
+
+Symbols = Sequence[str] | Mapping[int, str]
+
+EPSILON_NAME = "<eps>"
+_RESERVED_NAMES = {
+    EPSILON: EPSILON_NAME,
+    WILDCARD: "<wildcard>",
+    PAUSE: "<pause>",
+    GARBAGE: "<garbage>",
+    ANY_FRAME: "<frame>",
+}
+
+
+def label_name(label: Any, symbols: Symbols | None) -> str:
+    """The name of a label, or of a network's word or None."""
+    if label is None:
+        return EPSILON_NAME
+    if isinstance(label, str) or label in _RESERVED_NAMES:
+        return _RESERVED_NAMES.get(label, label)
+    if label >= ANY_FRAME_EXCEPT:
+        return f"<frame-not-{label_name(label - ANY_FRAME_EXCEPT, symbols)}>"
+    try:
+        name = str(label if symbols is None else symbols[label])
+    except (IndexError, KeyError):
+        raise ValueError(f"label {label} has no symbol") from None
+    return "<space>" if name == " " else name
+
+
+def shown_name(label: Any, symbols: Symbols | None) -> str:
+    return "ε" if label is None or label == EPSILON else label_name(label, symbols)

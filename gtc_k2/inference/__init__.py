@@ -1,0 +1,1 @@
+"""Recognisers: loading them, and decoding and aligning cuts with them."""

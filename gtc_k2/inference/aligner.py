@@ -1,0 +1,80 @@
+"""Times and confidences for the words and tokens of utterances."""
+
+import math
+from dataclasses import replace
+
+from lhotse.cut import Cut
+from lhotse.supervision import AlignmentItem
+
+from gtc_k2.config import Config
+from gtc_k2.data.labeller import Labeller
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.manifests.io import name_of, supervision_of, with_supervision
+from gtc_k2.data.transcripts.timings import LEVELS, recording_offset
+from gtc_k2.decoding.alignment import Alignment, Span, align
+from gtc_k2.errors import TooFewFrames
+from gtc_k2.experiment import derived
+from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.graphs.core.labels import RESERVED
+from gtc_k2.graphs.core.symbols import label_name
+from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.progress import progress_bar
+from gtc_k2.skipping import Skipped
+
+_LATE_STEP = 10**9  # at which penalties have their final values
+
+
+def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config, skipped: Skipped) -> list[Cut]:
+    """Copies with ``word`` and ``token`` alignments. An unusable utterance is noted in ``skipped``, and has none."""
+    labeller = Labeller(recognizer.tokenizer, derived.with_markup(config, utterances).labels)
+    derived.log_markup(utterances, labeller)
+    topology = replace(config.topology, merge_repeated=recognizer.merge_repeated).options(recognizer.tokenizer)
+    aligned, labels = [_with_timings(utterance, {}) for utterance in utterances], {}
+    for index, supervision in enumerate(map(supervision_of, aligned)):  # before the model spends any time
+        with skipped.catching(supervision.id):
+            labels[index] = labeller(supervision, _LATE_STEP)
+    skipped.check(len(aligned), config.max_skipped_share)
+    usable = list(labels)
+    batches = recognizer.scored_batches([aligned[index] for index in usable], config.search.batch_seconds, skipped)
+    with progress_bar("aligning", total=len(usable)) as bar:
+        for positions, log_probs, lengths in batches:
+            indexes = [usable[position] for position in positions]
+            graphs = GraphBatch.join([labels.pop(index) for index in indexes], **topology)
+            for index, path in zip(indexes, align(log_probs, graphs, lengths), strict=True):
+                with skipped.catching(name_of(aligned[index])):
+                    aligned[index] = _timed(aligned[index], path, labeller, recognizer)
+            skipped.check(len(aligned), config.max_skipped_share)
+            bar.update(len(indexes))
+    skipped.check(len(aligned), config.max_skipped_share)
+    return aligned
+
+
+def _timed(utterance: Cut, path: Alignment, labeller: Labeller, recognizer: Recognizer) -> Cut:
+    if path.score == -math.inf:
+        raise TooFewFrames(f"utterance {name_of(utterance)} has too few frames for its transcript")
+    words = path.grouped(labeller.word_spans(supervision_of(utterance), [span.label for span in path.tokens]))
+    levels = zip(LEVELS, (words, path.tokens), strict=True)
+    return _with_timings(
+        utterance, {level: [_item(span, utterance, recognizer) for span in spans] for level, spans in levels}
+    )
+
+
+def _with_timings(utterance: Cut, timings: dict[str, list[AlignmentItem]]) -> Cut:
+    """A copy with these words and tokens in place of any that it had."""
+    supervision = supervision_of(utterance)
+    others = {level: items for level, items in (supervision.alignment or {}).items() if level not in LEVELS}
+    return with_supervision(utterance, replace(supervision, alignment=others | timings or None))
+
+
+def _item(span: Span, utterance: Cut, recognizer: Recognizer) -> AlignmentItem:
+    """A wildcard is written with what it covered, as in ``<*two_three>``."""
+    tokenizer = recognizer.tokenizer
+    symbol = label_name(span.label, tokenizer.symbols)
+    if not isinstance(span.label, str) and span.label >= RESERVED:
+        symbol = f"<*{'_'.join(tokenizer.decode(span.covered).split())}>"
+    start, end = (
+        round(min(frame * recognizer.frame_seconds, utterance.duration), 4) for frame in (span.start, span.end)
+    )
+    return AlignmentItem(
+        symbol, round(recording_offset(utterance) + start, 4), round(end - start, 4), round(span.confidence, 4)
+    )

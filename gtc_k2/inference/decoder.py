@@ -1,0 +1,136 @@
+"""The search that a configuration asks for, ready for one recogniser."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+
+from gtc_k2.config import SearchConfig
+from gtc_k2.decoding.beam.search import beam_search
+from gtc_k2.decoding.grammar import Grammar
+from gtc_k2.decoding.greedy import greedy_search
+from gtc_k2.decoding.hypothesis import Hypothesis
+from gtc_k2.decoding.lattice.decoder import LatticeDecoder
+from gtc_k2.decoding.rescoring import label_scores
+from gtc_k2.graphs.batch import Label
+from gtc_k2.graphs.formats.lexicon import read_words
+from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.lm.arpa import read_arpa
+from gtc_k2.lm.ngram import UNKNOWN
+from gtc_k2.text.words import split_units, split_words
+from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.tokenizers.lexicons import OpenLexicon, pronunciation_lexicon, word_list_lexicon
+
+logger = logging.getLogger(__name__)
+
+_WIDE_BEAM = 1000
+_MOST_UNITS_IN_WORD = 32
+
+
+class Decoder:
+    """A decoder: the greedy, beam or lattice search that the settings choose, with their grammar."""
+
+    def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
+        self.tokenizer = recognizer.tokenizer
+        self._merge = recognizer.merge_repeated
+        self._grammar = make_grammar(self.tokenizer, config)
+        self._open_lexicon = OpenLexicon(self.tokenizer)
+        self._greedy = partial(greedy_search, merge_repeated=self._merge)
+        self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
+        # For an utterance that ends while every prefix of the beam is inside a word.
+        self._wider_beam = max(config.beam, _WIDE_BEAM) if config.method == "beam" else None
+        if config.method == "greedy" and self._grammar is not None:
+            raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
+        if config.method == "beam":
+            self._search = partial(
+                beam_search,
+                beam=config.beam,
+                nbest=min(nbest, config.beam),
+                grammar=self._grammar,
+                margin=config.margin or math.inf,
+                exact=config.exact,
+                merge_repeated=self._merge,
+            )
+        elif config.method == "lattice":
+            decoder = LatticeDecoder(
+                self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}),
+                cache_dir=config.cache_dir,
+                search_beam=config.search_beam,
+                output_beam=config.lattice_beam,
+                merge_repeated=self._merge,
+            )
+            self._search = partial(decoder.search, nbest=nbest)
+
+    def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
+        """Each utterance's hypotheses. Where a grammar leaves none, the greedy one stands in, with a warning."""
+        lists = self._search(log_probs, lengths)
+        if self._wider_beam and (lost := [item for item, hypotheses in enumerate(lists) if not hypotheses]):
+            again = self._search(log_probs[lost], lengths[lost], beam=self._wider_beam)
+            for item, hypotheses in zip(lost, again, strict=True):
+                lists[item] = hypotheses
+        if self._grammar is None:
+            lists = [[Hypothesis(h.tokens, h.score) for h in hypotheses] for hypotheses in lists]
+        if all(lists):
+            return lists
+        logger.warning("%d utterances have no hypothesis under the grammar; a wider beam may help", lists.count([]))
+        return [
+            hypotheses or fallback for hypotheses, fallback in zip(lists, self._greedy(log_probs, lengths), strict=True)
+        ]
+
+    def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
+        """The exact score of each text for ``[frames, classes]``, or -inf for one that this search cannot find."""
+        spelled: dict[int, tuple[Label, float]] = {}
+        for index, text in enumerate(texts):
+            with suppress(ValueError):
+                if self._grammar is None:
+                    spelled[index] = self._open_lexicon.spell(split_words(text)), 0.0
+                else:
+                    spelled[index] = self._grammar.spelled(self._words(text))
+        scores = np.full(len(texts), -np.inf)
+        if spelled:
+            labels, gains = zip(*spelled.values(), strict=True)
+            scores[list(spelled)] = label_scores(log_probs, labels, merge_repeated=self._merge) + gains
+        return scores
+
+    @cached_property
+    def _words_by_units(self) -> dict[tuple[str, ...], str]:
+        return {tuple(split_units(word)): word for word in (self._grammar.words if self._grammar else [])}
+
+    def _words(self, text: str) -> list[str]:
+        """The grammar's words in ``text``.
+
+        Spaces do not mark them where a word holds one or the script has none. Then they are the fewest that fit.
+        """
+        words = split_words(text)
+        if all(self._words_by_units.get(tuple(split_units(word))) == word for word in words):
+            return words
+        units = split_units(text)
+        fewest: dict[int, list[str]] = {0: []}  # by the number of units that they cover
+        for end in range(1, len(units) + 1):
+            for start in range(max(end - _MOST_UNITS_IN_WORD, 0), end):
+                word = self._words_by_units.get(tuple(units[start:end]))
+                if word and start in fewest and (end not in fewest or len(fewest[start]) + 1 < len(fewest[end])):
+                    fewest[end] = [*fewest[start], word]
+        return fewest.get(len(units), words)
+
+
+def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:
+    """The grammar of the settings, if any. Its words are the lexicon's, the word list's or the language model's."""
+    lm = None if config.lm is None else read_arpa(config.lm)
+    if config.lexicon is not None:
+        lexicon = pronunciation_lexicon(config.lexicon, tokenizer)
+    elif config.words is not None:
+        lexicon = word_list_lexicon(read_words(config.words), config.words, tokenizer)
+    elif lm is not None:
+        lexicon = word_list_lexicon((word for word in lm.words[1:] if word not in UNKNOWN), str(config.lm), tokenizer)
+    else:
+        return None
+    try:
+        return Grammar(lexicon, lm, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
+    except ValueError as error:
+        files = " with ".join(str(path) for path in (config.lexicon or config.words, config.lm) if path)
+        raise ValueError(f"{files}: {error}") from None

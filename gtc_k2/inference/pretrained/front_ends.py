@@ -1,0 +1,127 @@
+"""What a Hugging Face CTC model is fed: its feature extractor's output, or that of its frozen layers."""
+
+import hashlib
+from collections.abc import Hashable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lhotse.cut import Cut
+
+from gtc_k2.data.features.audio import samples_of
+from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.silence import digital_silence
+from gtc_k2.experiment.checkpoints import load_tensors, save_tensors
+from gtc_k2.inference.recognizer import weights_digest
+from gtc_k2.models.gaps import outside_gaps, with_gaps
+from gtc_k2.models.pretrained import InputLayout, lower_layers
+
+_PROBE_SECONDS = (0.96, 2.88)  # a whole number of frames apart, for frames of 10 to 640 ms
+_MIN_SECONDS = 0.04  # two windows, which the variance of a filterbank needs
+_FLOOR_PERCENTILE = 5
+_MIN_GAP_SECONDS = 0.2  # shorter silence within an utterance may be a stop's closure, or the pause between words
+
+
+class Extracted:
+    """A `FrontEnd` that gives what the model's own feature extractor gives.
+
+    Digital silence would distort the statistics that extractors and networks take over the utterance. So it is cut
+    out first, and its frames are marked as gaps. Short stretches stay, under faint noise if the features are spectra.
+    """
+
+    runs_in_workers = True
+
+    def __init__(self, extractor: Any) -> None:
+        self._extractor = extractor
+        self.sample_rate = extractor.sampling_rate
+        self.identity: Hashable = extractor.to_json_string()
+        counts = [round(seconds * self.sample_rate) for seconds in _PROBE_SECONDS]
+        short, long = (self._inputs(np.random.default_rng(0).normal(0, 0.001, count)) for count in counts)
+        self.input_shape = tuple(a if a == b else -1 for a, b in zip(short.shape, long.shape, strict=True))
+        self._input_size = abs(int(np.prod(self.input_shape)))
+        self.size = self._input_size
+        self.probes = [inputs.reshape(-1, self.size) for inputs in (short, long)]  # of faint noise
+        hop = (counts[1] - counts[0]) / (len(self.probes[1]) - len(self.probes[0]))
+        self._hop = round(hop)
+        self.frame_seconds = hop / self.sample_rate
+
+    def __call__(self, utterance: Cut) -> torch.Tensor:
+        samples = samples_of(utterance, self.sample_rate)
+        silent = digital_silence(samples, self.sample_rate)
+        kept = np.ones(len(samples), bool)
+        if silent.any():
+            silent, kept = _silence_and_kept(samples, silent, self.sample_rate)
+            if self._hop > 1 and (silent & kept).any():  # zeros are outliers only among log energies
+                samples = _with_noise_floor(samples, silent, self.sample_rate)
+            samples = samples[kept]
+        min_samples = round(_MIN_SECONDS * self.sample_rate) if self._hop > 1 else 1
+        if len(samples) < min_samples:
+            samples = np.resize(samples, min_samples)
+        return with_gaps(self._inputs(samples).reshape(-1, self._input_size), torch.from_numpy(kept), self._hop)
+
+    def augmentation(self, config: AugmentConfig) -> AugmentConfig:
+        """There is no axis of frequencies to distort, and a frame need not last 10 ms."""
+        frames = max(1, round(config.time_mask_frames * 0.01 / self.frame_seconds))
+        return replace(config, warp=0.0, frequency_masks=0, time_mask_frames=frames)
+
+    def _inputs(self, samples: np.ndarray) -> torch.Tensor:
+        batch = self._extractor(samples.astype(np.float32), sampling_rate=self.sample_rate, return_tensors="pt")
+        return batch[self._extractor.model_input_names[0]][0].float()
+
+
+def _silence_and_kept(samples: np.ndarray, blocks: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """The silent ``blocks`` with the zeros beside them, and all samples but silence that is long or at either end."""
+    silent = blocks.copy()
+    kept = np.ones(len(samples), bool)
+    edges = np.flatnonzero(np.diff(blocks | (samples == 0), prepend=False, append=False))
+    for start, end in edges.reshape(-1, 2).tolist():
+        if blocks[start:end].any():
+            silent[start:end] = True
+            kept[start:end] = start > 0 and end < len(samples) and end - start < _MIN_GAP_SECONDS * sample_rate
+    return silent, kept
+
+
+def _with_noise_floor(samples: np.ndarray, silent: np.ndarray, sample_rate: int) -> np.ndarray:
+    """White noise in place of the silence, about as loud as the highs of the quietest sound."""
+    highs = np.diff(samples[~silent], prepend=0)
+    blocks = np.array_split(highs, max(1, len(highs) * 100 // sample_rate))
+    level = np.percentile([block.std() for block in blocks], _FLOOR_PERCENTILE) / np.sqrt(2)
+    return np.where(silent, np.random.default_rng(0).normal(0, level, len(samples)), samples)
+
+
+class LowerLayers(Extracted):
+    """A `FrontEnd` that also runs the frozen layers, once for each utterance if there is a ``cache`` folder."""
+
+    runs_in_workers = False  # it would get one thread there, and cannot take a GPU along
+
+    def __init__(self, extractor: Any, network: Any, layout: InputLayout, count: int, cache: str | None) -> None:
+        super().__init__(extractor)
+        self._network = network
+        self._layout = layout
+        self._count = count
+        self._cache = cache
+        named = network.named_parameters()
+        frozen = [weight for name, weight in named if not weight.requires_grad and "masked" not in name]
+        self.identity = f"{self.identity} {weights_digest(frozen)}"
+        self.size = network.config.hidden_size
+        self.frame_seconds *= layout.subsampling
+
+    def __call__(self, utterance: Cut) -> torch.Tensor:
+        waveform = super().__call__(utterance)
+        kept = outside_gaps(waveform)
+        return with_gaps(self._cached(waveform[kept]).float(), kept, self._layout.subsampling)
+
+    def _cached(self, waveform: torch.Tensor) -> torch.Tensor:
+        if self._cache is None:
+            return self._hidden(waveform)
+        key = hashlib.sha256(str(self.identity).encode() + waveform.numpy().tobytes()).hexdigest()[:32]
+        path = Path(self._cache, key[:2], f"{key}.safetensors")
+        if not path.exists():
+            save_tensors(path, {"hidden": self._hidden(waveform)}, {})
+        return load_tensors(path)[0]["hidden"]
+
+    def _hidden(self, waveform: torch.Tensor) -> torch.Tensor:
+        hidden = lower_layers(self._network, self._layout, self._count, waveform).cpu()
+        return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden

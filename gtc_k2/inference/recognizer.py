@@ -1,0 +1,90 @@
+"""A model with the features and tokens that it was trained on."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import torch
+from lhotse.cut import Cut
+
+from gtc_k2.data.features.augment import AugmentConfig, Augmenter
+from gtc_k2.data.features.filterbanks import FrontEnd, padded
+from gtc_k2.data.manifests.io import name_of
+from gtc_k2.data.sampling import by_duration
+from gtc_k2.experiment.checkpoints import save_tensors
+from gtc_k2.models.config import ModelConfig
+from gtc_k2.skipping import Skipped
+from gtc_k2.tokenizers.base import Tokenizer
+
+
+@dataclass(eq=False)
+class Recognizer:
+    """Make it with `train` or `load_recognizer`."""
+
+    config: ModelConfig
+    front_end: FrontEnd
+    model: torch.nn.Module
+    tokenizer: Tokenizer
+    merge_repeated: bool
+
+    def save(self, path: Path) -> None:
+        features = {"filters": self.front_end.size, "sample_rate": self.front_end.sample_rate}
+        description = {"model": asdict(self.config), "features": features, "tokenizer": self.tokenizer.to_json()}
+        save_tensors(path, self.model.state_dict(), description | {"merge_repeated": self.merge_repeated})
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @property
+    def subsampling(self) -> int:
+        return self.model.subsampling  # type: ignore[return-value]
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.front_end.frame_seconds * self.subsampling
+
+    def augmenter(self, config: AugmentConfig) -> Augmenter:
+        return Augmenter(self.front_end.augmentation(config))
+
+    def digest(self) -> str:
+        """Changes with the weights."""
+        return weights_digest(self.model.state_dict().values())
+
+    def log_probs(self, features: Sequence[torch.Tensor], dropout: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        """``[batch, frames, classes]`` and the lengths, for what the front end gave."""
+        if dropout:
+            for module in self.model.modules():
+                module.training = isinstance(module, torch.nn.Dropout)
+        try:
+            with torch.no_grad():
+                logits, lengths = self.model(*(part.to(self.device) for part in padded(features)))
+        finally:
+            if dropout:
+                self.model.eval()
+        return logits.log_softmax(2), lengths
+
+    def scored_batches(
+        self, utterances: Sequence[Cut], batch_seconds: float, skipped: Skipped | None = None
+    ) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
+        """Batches of similar durations: indexes into ``utterances``, log probabilities and lengths.
+
+        An utterance that cannot be read is an error, unless there is ``skipped`` to note it in.
+        """
+        for indexes in by_duration([utterance.duration for utterance in utterances], batch_seconds):
+            features = {}
+            for index in indexes:
+                utterance = utterances[index]
+                with nullcontext() if skipped is None else skipped.catching(name_of(utterance)):
+                    features[index] = self.front_end(utterance)
+            if features:
+                yield list(features), *self.log_probs(list(features.values()))
+
+
+def weights_digest(tensors: Iterable[torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(tensor.detach().cpu().numpy().tobytes())
+    return digest.hexdigest()[:16]

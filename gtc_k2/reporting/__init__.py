@@ -1,0 +1,1 @@
+"""An experiment's HTML report, its table of results, and statistics of its pseudo-labels."""

@@ -1,0 +1,150 @@
+"""One self-contained HTML page about an experiment, finished or not."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import numpy as np
+from lhotse.cut import Cut
+from matplotlib.figure import Figure
+
+from gtc_k2.config import Config
+from gtc_k2.data.labeller import LabelConfig, Labeller
+from gtc_k2.data.manifests.io import name_of, stream_utterances, supervision_of
+from gtc_k2.data.manifests.stored_labels import alternatives_of
+from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_description
+from gtc_k2.experiment.folder import EXPERIMENT_FILE, PSEUDO_LABELS_FILE, read_settings
+from gtc_k2.files import AnyPath, read_json, write_text
+from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.inference.loading import load_recognizer
+from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.plotting import plot_network, plot_posteriors
+from gtc_k2.reporting.label_statistics import LabelStatistics
+from gtc_k2.reporting.results import RESULTS_FILE, result_rows
+from gtc_k2.skipping import Skipped
+
+REPORT_FILE = "report.html"
+_CURVE_POINTS, _MOST_CURVES, _MOST_SKIPPED = 150, 14, 50
+
+
+@dataclass
+class _Stage:
+    name: str
+    finished: bool
+    losses: np.ndarray
+    skipped: Skipped
+
+
+def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[Cut] | None = None) -> Path:
+    """Write ``report.html``.
+
+    Args:
+        exp_dir: The folder of a training or self-training run.
+        config: As for `load_recognizer`.
+        cuts: Those that were trained on, if the folder holds no pseudo-labels.
+    """
+    folder, config = Path(exp_dir), config or Config(device="cpu")
+    if not (folder / EXPERIMENT_FILE).exists():
+        raise ValueError(f"{folder} is not an experiment folder: it has no {EXPERIMENT_FILE}")
+    settings, stages = read_settings(folder), list(_stages(folder))
+    labels = LabelConfig(**{key: settings[f"labels.{key}"] for key in ("kind", "scale", "prune", "weighted")})
+    # A folder of several runs shows the labels of its first.
+    found = [*folder.glob(PSEUDO_LABELS_FILE), *sorted(folder.glob(f"*/{PSEUDO_LABELS_FILE}"))]
+    home = found[0].parent if found else folder
+    if cuts is None and found:
+        cuts = stream_utterances(found[0], config.features.allow_commands)
+    statistics = LabelStatistics.of(cuts or [], labels)
+    results = read_json(folder / RESULTS_FILE) if (folder / RESULTS_FILE).exists() else {}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
+        content = {
+            "name": folder.resolve().name,
+            "results": result_rows(results),
+            "curves": _picture(_curves(stages[:_MOST_CURVES])) if stages else None,
+            "stages": stages,
+            "most_skipped": _MOST_SKIPPED,
+            "statistics": statistics.rows(),
+            "confidences": _picture(_confidences(statistics)) if statistics.confidences else None,
+            "samples": list(_samples(statistics, home, config, labels)),
+            "settings": settings,
+        }
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    write_text(folder / REPORT_FILE, pages.get_template("report.html.jinja").render(content))
+    return folder / REPORT_FILE
+
+
+def _stages(folder: Path) -> Iterator[_Stage]:
+    for own in sorted(path.parent for pattern in ("", "*/", "*/*/") for path in folder.glob(pattern + EXPERIMENT_FILE)):
+        finished = (own / TRAINING_FILE).exists()
+        if finished or (own / CHECKPOINT_FILE).exists():
+            log = read_json(own / TRAINING_FILE) if finished else load_description(own / CHECKPOINT_FILE)["progress"]
+            name = own.resolve().name if own == folder else own.relative_to(folder).as_posix()
+            yield _Stage(name, finished, np.array(log["losses"], float), Skipped(log["skipped"]))
+
+
+def _curves(stages: list[_Stage]) -> Figure:
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes, lines = figure.subplots(), []
+    for index, stage in enumerate(stages):
+        steps = np.flatnonzero(np.isfinite(stage.losses))
+        spans = np.array_split(steps, max(1, min(_CURVE_POINTS, len(steps) // 10))) if len(steps) else []
+        means = [own.mean() + 1 for own in spans], [stage.losses[own].mean() for own in spans]
+        lines += axes.plot(*means, "--" if index >= 10 else "-", marker="o" if len(spans) == 1 else "")
+    axes.set(xlabel="step", ylabel="loss per utterance")
+    axes.set_yscale("symlog", linthresh=1)  # wildcards can make a loss negative
+    axes.yaxis.set_major_formatter("{x:g}")
+    for text in figure.legend(lines, [f" {stage.name}" for stage in stages], loc="outside right upper").get_texts():
+        text.set_parse_math(False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _confidences(statistics: LabelStatistics) -> Figure:
+    figure = Figure(figsize=(5, 2.6), layout="constrained")
+    axes = figure.subplots()
+    axes.hist(statistics.confidences, bins=20, range=(0, 1))
+    axes.set(xlabel="probability of the best hypothesis, per token", ylabel="utterances")
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _samples(
+    statistics: LabelStatistics, folder: Path, config: Config, labels: LabelConfig
+) -> Iterator[dict[str, Any]]:
+    samples, recognizer, reason = statistics.samples(), None, ""
+    try:
+        recognizer = (
+            load_recognizer(folder / "gtc" if (folder / "gtc").is_dir() else folder, config) if samples else None
+        )
+    except (ValueError, ImportError) as error:
+        reason = str(error)
+    for title, (utterance, network) in samples.items():
+        best = alternatives_of(supervision_of(utterance))[0]["text"]
+        sample = {"title": title, "name": name_of(utterance), "best": best, "network": _picture(plot_network(network))}
+        try:
+            if recognizer is not None:
+                sample["posteriors"] = _posteriors(recognizer, utterance, labels)
+        except ValueError as error:
+            reason = str(error)
+        yield sample | {"reason": reason}
+
+
+def _posteriors(recognizer: Recognizer, utterance: Cut, labels: LabelConfig) -> str:
+    label = Labeller(recognizer.tokenizer, labels)(supervision_of(utterance))
+    graph = GraphBatch.join([label], merge_repeated=recognizer.merge_repeated)
+    log_probs, lengths = recognizer.log_probs([recognizer.front_end(utterance)])
+    return _picture(plot_posteriors(log_probs[0, : lengths[0]], graph, recognizer.tokenizer.symbols))
+
+
+def _picture(figure: Figure) -> str:
+    """An address that holds the picture. In an ``img`` element it can run nothing."""
+    drawn = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
+        figure.savefig(drawn, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"

@@ -1,0 +1,1 @@
+"""Error rates, and voting among the transcripts of several sources."""

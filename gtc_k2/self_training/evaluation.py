@@ -1,0 +1,67 @@
+"""Validation of a test set, so that a fault does not wait for the end of all training."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from lhotse.cut import Cut
+
+from gtc_k2.config import Config
+from gtc_k2.data.labeller import vocabulary_texts
+from gtc_k2.data.manifests.audio_digests import sharing_audio
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.manifests.io import supervision_of
+from gtc_k2.data.manifests.stored_labels import reference_text
+from gtc_k2.data.transcripts.files import reference_texts
+from gtc_k2.scoring.error_rates import count_errors
+from gtc_k2.text.words import split_words
+from gtc_k2.tokenizers.base import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+_SAMPLE = 1000
+_MOST_RECASED_SHARE = 0.1  # of the known words; a capital on each sentence is about as many
+
+
+def scorable(cuts: Iterable[Cut]) -> Corpus:
+    """The test set as a corpus. It is an error if it has no references to score against."""
+    corpus = Corpus.of(cuts)
+    if corpus:
+        count_errors(reference_texts(corpus), {})
+    return corpus
+
+
+def check_test_set(
+    name: str, test: Corpus, training: Mapping[str, Corpus], tokenizer: Tokenizer, config: Config, is_begun: bool
+) -> None:
+    """Name audio that ``test`` shares with training, and refuse another letter case unless the run ``is_begun``."""
+    for part, corpus in training.items():
+        if shared := sharing_audio(test, corpus):
+            logger.warning(
+                "%d of the %d utterances of %s, such as %s, are also in the %s data, so its WER is not that of new "
+                "speech",
+                *(len(shared), len(test), name, shared[0], part),
+            )
+    texts = (reference_text(supervision_of(utterance)) or "" for utterance in test.sample(_SAMPLE))
+    words = Counter(word for text in texts for word in split_words(text))
+    transcripts = map(supervision_of, training["transcribed"].sample(_SAMPLE))
+    known = {
+        word for text in vocabulary_texts(transcripts, replace(config.labels, lexicon=None)) for word in text.split()
+    }
+
+    def is_known(word: str) -> bool:
+        return word in known if known and not config.model.pretrained else tokenizer.writes(word)
+
+    usual = sum(count for word, count in words.items() if is_known(word))
+    recased = {
+        word: other
+        for word in words
+        if not is_known(word) and (other := next(filter(is_known, (word.lower(), word.upper())), None))
+    }
+    if sum(map(words.__getitem__, recased)) > _MOST_RECASED_SHARE * usual:
+        word, other = next(iter(recased.items()))
+        message = f"{name} is in another letter case than the model: it has {word!r} where the model writes {other!r}"
+        if not is_begun:
+            raise ValueError(f"{message}; give both the same case")
+        logger.warning("%s, which counts as an error", message)

@@ -1,0 +1,1 @@
+"""Where text enters: its Unicode form, its words and its markup."""

@@ -1,0 +1,189 @@
+"""A Hugging Face model's tokenizer. Its blank trades places with id 0, as its column of logits does."""
+
+import base64
+import importlib.util
+import logging
+import re
+import tempfile
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gtc_k2.errors import UnknownWord
+from gtc_k2.graphs.core.labels import swap_blank
+from gtc_k2.text.words import split_words, unicode_forms
+from gtc_k2.tokenizers.base import BLANK_SYMBOL, WORD_START, Tokenizer
+from gtc_k2.tokenizers.unit_speller import UnitSpeller
+
+logger = logging.getLogger(__name__)
+
+_IPA_LETTER = re.compile("[\u0250-\u02ff]")
+
+
+def import_transformers() -> Any:
+    """The ``transformers`` module, or an error that says how to install it."""
+    try:
+        import transformers
+    except ImportError:
+        raise ImportError(
+            "pretrained models need torch 2.6 or newer and their extra: pip install '.[pretrained]' in the "
+            "gtc-k2 checkout"
+        ) from None
+    return transformers
+
+
+def token_names(hf_tokenizer: Any, classes: int) -> dict[int, str]:
+    """The name of each of the model's ids that has both a name and a column of logits."""
+    names = {number: name for name, number in hf_tokenizer.get_vocab().items()}
+    if _has_unit_table(hf_tokenizer):  # the added tokens of a multilingual table may be another language's
+        names |= hf_tokenizer.decoder
+    return {number: name for number, name in names.items() if number is not None and number < classes}
+
+
+def _has_unit_table(hf_tokenizer: Any) -> bool:
+    return isinstance(getattr(hf_tokenizer, "decoder", None), dict)
+
+
+class PretrainedTokenizer(Tokenizer):
+    """The tokens of a Hugging Face model. `adapt_tokenizer` chooses between its two kinds."""
+
+    kind = "pretrained"
+
+    def __init__(self, hf_tokenizer: Any, classes: int, blank: int) -> None:
+        self._hf_tokenizer = hf_tokenizer
+        # The model's id for each of ours, and ours for each of the model's.
+        self.columns = [swap_blank(token, blank) for token in range(classes)]
+        self.names = token_names(hf_tokenizer, classes)
+        delimiter = self._delimiter()
+        self.separator = None if delimiter is None else self.columns[delimiter]
+        shown = self.names | {blank: BLANK_SYMBOL}
+        self.symbols = [" " if number == delimiter else shown.get(number, f"<{number}>") for number in self.columns]
+        # Marks such as <s> and <unk> have a column, but stand in no transcript.
+        marks = set(hf_tokenizer.all_special_tokens)
+        self._spoken = {number for number, name in self.names.items() if name not in marks or number == delimiter}
+        self._spoken.discard(blank)
+
+    def _delimiter(self) -> int | None:
+        """The model's id for the token between words. transformers adds a ``|`` to a table that lacks one."""
+        ids = {name: number for number, name in self.names.items() if number != self.columns[0]}
+        # After loading, transformers has a delimiter other than | only among the special tokens.
+        settings = self._hf_tokenizer.init_kwargs | self._hf_tokenizer.special_tokens_map
+        declared = settings.get("word_delimiter_token")
+        names = [] if any(name.startswith(WORD_START) for name in ids) else [" ", "<space>"]
+        if declared is not None and str(declared) != self._hf_tokenizer.unk_token:
+            in_table = str(declared) in getattr(self._hf_tokenizer, "encoder", ids)
+            names.insert(0 if in_table else len(names), str(declared))
+        return next((ids[name] for name in names if name in ids), None)
+
+    def _spoken_ids(self, tokens: Sequence[int]) -> list[int]:
+        return [self.columns[token] for token in tokens if self.columns[token] in self._spoken]
+
+    def to_json(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            self._hf_tokenizer.save_pretrained(folder)
+            files = {path.name: base64.b64encode(path.read_bytes()).decode() for path in Path(folder).iterdir()}
+        return {"kind": self.kind, "files": files, "classes": len(self.columns), "blank": self.columns[0]}
+
+    @staticmethod
+    def from_json(stored: dict[str, Any]) -> "PretrainedTokenizer":
+        """The tokenizer that `to_json` described."""
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in stored["files"].items():
+                Path(folder, Path(name).name).write_bytes(base64.b64decode(content))
+            hf_tokenizer = import_transformers().AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        return adapt_tokenizer(hf_tokenizer, stored["classes"], stored["blank"])
+
+
+def adapt_tokenizer(hf_tokenizer: Any, classes: int, blank: int) -> PretrainedTokenizer:
+    """Our tokenizer for a Hugging Face one, whose model has ``classes`` outputs and the id ``blank`` as its blank."""
+    if not _has_unit_table(hf_tokenizer):
+        return _SubwordTokenizer(hf_tokenizer, classes, blank)
+    return (_PhoneTokenizer if hasattr(hf_tokenizer, "phonemize") else _UnitTokenizer)(hf_tokenizer, classes, blank)
+
+
+def _unknown(word: str) -> UnknownWord:
+    return UnknownWord(f"{word!r} cannot be spelled in the pretrained model's vocabulary")
+
+
+class _SubwordTokenizer(PretrainedTokenizer):
+    """Pieces, which the model's own tokenizer chooses and joins."""
+
+    def encode(self, text: str) -> list[int]:
+        words = split_words(text)
+        tokens = self._encoded(" ".join(words))
+        if tokens is None:
+            raise _unknown(next((word for word in words if self._encoded(word) is None), text))
+        return tokens
+
+    def _encoded(self, text: str) -> list[int] | None:
+        encodings = (self._hf_tokenizer(form, add_special_tokens=False)["input_ids"] for form in unicode_forms(text))
+        usable = [[self.columns[number] for number in ids] for ids in encodings if self._spoken.issuperset(ids)]
+        if len(usable) > 1:  # a model without <unk> drops the characters that it lacks
+            usable.sort(key=lambda tokens: self.decode(tokens) != text)
+        return usable[0] if usable else None
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        ids = self._spoken_ids(tokens)
+        text = self._hf_tokenizer.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
+        return " ".join(split_words(text))
+
+
+class _UnitTokenizer(PretrainedTokenizer):
+    """A table of units. transformers' own encoding drops the space beside a unit of several characters."""
+
+    def __init__(self, hf_tokenizer: Any, classes: int, blank: int) -> None:
+        super().__init__(hf_tokenizer, classes, blank)
+        self._speller = UnitSpeller({self.names[number]: self.columns[number] for number in sorted(self._spoken)})
+        self._folds_case = getattr(hf_tokenizer, "do_lower_case", False)  # upper-case units for lower-case text
+        marks_words = self.separator is None and any(symbol.startswith(WORD_START) for symbol in self.symbols)
+        self._word_start = WORD_START if marks_words else ""
+
+    def encode(self, text: str) -> list[int]:
+        tokens: list[int] = []
+        for word in split_words(text):
+            if tokens and self.separator is not None:
+                tokens.append(self.separator)
+            tokens += self._spell(word)
+        return tokens
+
+    def _spell(self, word: str) -> list[int]:
+        for form in [word.upper(), word] if self._folds_case else [word]:
+            if tokens := self._speller.spell(self._word_start + form):
+                return tokens
+        raise _unknown(word)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        units = [self.symbols[self.columns[number]] for number in self._spoken_ids(tokens)]
+        text = "".join(units).replace(WORD_START, " ")
+        return " ".join(split_words(text.lower() if self._folds_case else text))
+
+
+class _PhoneTokenizer(_UnitTokenizer):
+    """Phones, written as words if there is a word delimiter. Without one, each phone counts as a word."""
+
+    def encode(self, text: str) -> list[int]:
+        words = split_words(text)
+        is_phonetic = _IPA_LETTER.search(text) or all(word in self._speller for word in words)
+        if not is_phonetic and self._phonemizes:
+            words = split_words(self._hf_tokenizer.phonemize(" ".join(words).lower()))
+        elif self.separator is None or self.names[self.columns[self.separator]] not in words:
+            return super().encode(text)
+        tokens = [token for phone in words for token in self._spell(phone)]  # transformers' form: "t a | t a"
+        return tokens[:-1] if tokens[-1:] == [self.separator] else tokens
+
+    @cached_property
+    def _phonemizes(self) -> bool:
+        """Whether ordinary spelling is turned into phones, as the model's tokenizer may ask."""
+        if self._hf_tokenizer.do_phonemize and not importlib.util.find_spec("phonemizer"):
+            logger.warning("transcripts are read as phones; for ordinary spelling, pip install phonemizer")
+            return False
+        return self._hf_tokenizer.do_phonemize
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        if self.separator is not None:
+            return super().decode(tokens)
+        return " ".join(split_words(" ".join(self.names[number] for number in self._spoken_ids(tokens))))
+
+    def starts_word(self, token: int) -> bool:
+        return self.separator is None

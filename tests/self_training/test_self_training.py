@@ -1,0 +1,178 @@
+"""Teachers, rounds, derived settings, models of one's own, and the report."""
+
+import base64
+import json
+import math
+import re
+from dataclasses import replace
+
+import pytest
+import torch
+from lhotse import CutSet
+from tones import TINY, command, run, sung
+
+import gtc_k2 as gtc
+from gtc_k2.config import SearchConfig
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.manifests.io import read_utterances, with_supervision
+from gtc_k2.data.manifests.stored_labels import alternatives_of, with_hypotheses
+from gtc_k2.data.transcripts.files import reference_texts
+from gtc_k2.experiment import derived
+from gtc_k2.lm.bigram import bigram_arpa
+from gtc_k2.scoring.error_rates import count_errors
+from gtc_k2.self_training.pipeline import SelfTraining
+from gtc_k2.training.prior_correction import PriorCorrection
+
+
+@pytest.fixture(scope="module")
+def experiment(corpus, tmp_path_factory):
+    """Two rounds with two teachers and a bigram model. One word and every name would be markup in a page."""
+    folder = tmp_path_factory.mktemp("experiment")
+
+    def marked(cut):
+        own = cut.supervisions[0]
+        text = own.text and own.text.replace("do", "<b>$do$")
+        return replace(cut, supervisions=[replace(own, id=f"<script>{own.id}", text=text)])
+
+    parts = [map(marked, read_utterances(corpus / f"{p}.jsonl.gz")) for p in ["transcribed", "untranscribed", "test"]]
+    teacher = "{tokens: {kind: sentencepiece}, model: {halvings: 1}, training: {steps: 200}}"
+    settings = [f"self_training={{rounds: 2, bigram: true, other_teachers: [{teacher}]}}", "search.merge=vote"]
+    return folder, gtc.self_train(gtc.load_config([], [*TINY, *settings]), *parts, folder)
+
+
+def test_teachers_with_other_tokens_are_merged_in_every_round(experiment):
+    folder, results = experiment
+    assert results["gtc"] < 15
+    words = gtc.load_tokenizer(folder / "seed")
+    assert (words.kind, gtc.load_tokenizer(folder / "teacher-2").kind) == ("word", "sentencepiece")
+    rounds = [
+        [alternatives_of(cut.supervisions[0]) for cut in read_utterances(own / "pseudo_labels.jsonl.gz")]
+        for own in (folder, folder / "gtc-round-1")
+    ]
+    assert all(entry["tokens"] == words.encode(entry["text"]) for entries in rounds[0] for entry in entries)
+    (seed, other), (student, other_again) = (
+        [[[entry for entry in entries if entry.get("source", 0) == source] for entries in lists] for source in (0, 1)]
+        for lists in rounds
+    )
+    assert sum(first[0]["text"] == second[0]["text"] for first, second in zip(seed, other, strict=True)) > 12
+    assert other == other_again
+    assert seed != student
+
+
+def test_the_report_is_self_contained_and_shows_text_as_text(experiment):
+    folder, results = experiment
+    page = (folder / "report.html").read_text()
+    assert f"<td>GTC student</td><td>{results['gtc']:.1f}</td>" in page
+    assert "<script" not in page
+    assert "&lt;script&gt;untranscribed" in page
+    addresses = re.findall(r'(?:src|href)="(.*?)"', page)
+    pictures = [base64.b64decode(own.removeprefix("data:image/svg+xml;base64,"), validate=True) for own in addresses]
+    assert len(pictures) == 2 + 3 * 2
+    assert any(b"&lt;b&gt;$do$" in picture for picture in pictures[2:])
+    (folder / "report.html").unlink()
+    command("report", "--exp-dir", folder)
+    assert (folder / "report.html").read_text() == page
+
+
+def test_a_moving_teacher_corrects_stored_labels(corpus, teacher, tmp_path):
+    """The stored labels lack each utterance's last word."""
+    cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz"), gtc.load_tokenizer(teacher)
+
+    def shortened(cut):
+        heard = gtc.Hypothesis(tokenizer.encode(cut.supervisions[0].text)[:-1], -0.1)
+        return with_supervision(cut, with_hypotheses(cut.supervisions[0], [[heard]], tokenizer))
+
+    mixed, losses = [*cuts[:28], *map(shortened, cuts[28:])], {}
+    for moving in ["true", "false"]:
+        settings = ["training.steps=200", f"moving_teacher={{enabled: {moving}, decay: 0.9, start_share: 0.5}}"]
+        losses[moving] = run(mixed, tmp_path / moving, *settings, "labels.scale=1", tokenizer=tokenizer)[1]["losses"]
+    assert losses["true"][:100] == losses["false"][:100]
+    heard = gtc.transcribe(gtc.load_recognizer(tmp_path / "true"), cuts[28:], SearchConfig())
+    assert count_errors(reference_texts(cuts[28:]), heard).rate < 10
+    assert sum(losses["true"][150:]) < 0.7 * sum(losses["false"][150:])
+
+
+def test_the_balance_favours_tokens_that_are_heard_too_seldom():
+    balance = PriorCorrection([[1, 2], [1, 2, 3, 3]], 5, strength=2)
+    assert not balance.bias().any()
+    balance.count([[1, 1, 2]])
+    balance.update()
+    assert balance.bias().sign().tolist()[:2] == [0, -1]
+    assert balance.bias()[2:].tolist() == [pytest.approx(0), pytest.approx(0.0277, abs=1e-4), 0]
+
+
+def test_doubtful_pseudo_labels_can_be_left_out(corpus, teacher, tmp_path):
+    cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz")[:4], gtc.load_tokenizer(teacher)
+    lists = [[gtc.Hypothesis([1, 2], 2 * math.log(confidence))] for confidence in (0.9, 0.69, 0.71)]
+    pseudo = [
+        with_supervision(cut, with_hypotheses(cut.supervisions[0], [own], tokenizer))
+        for cut, own in zip(cuts[1:], lists, strict=True)
+    ]
+    log = run([cuts[0], *pseudo], tmp_path, "training.steps=1", "labels.min_confidence=0.7", tokenizer=tokenizer)[1]
+    assert log["seen"] == 3
+
+
+def test_a_bigram_model_is_a_distribution_over_all_words(tmp_path):
+    (tmp_path / "lm").write_text(bigram_arpa(["a b", "<s> a </s>", "b b a"], ["c"]))
+    lines = [line.split() for line in (tmp_path / "lm").read_text().splitlines() if line.startswith("-")]
+    unigrams = {own[1]: (10 ** float(own[0]), 10 ** float(own[2])) for own in lines[:5]}
+    bigrams = {(own[1], own[2]): 10 ** float(own[0]) for own in lines[5:]}
+    for before in ["<s>", "a", "b", "c"]:
+        following = [bigrams.get((before, w), unigrams[before][1] * unigrams[w][0]) for w in ["a", "b", "c", "</s>"]]
+        assert sum(following) == pytest.approx(1, abs=1e-5)
+    assert gtc.read_arpa(tmp_path / "lm").score(["a", "b"]) > gtc.read_arpa(tmp_path / "lm").score(["c", "c"])
+
+
+def test_settings_follow_the_data(corpus, tmp_path):
+    def settled(transcribed, untranscribed):
+        stages = SelfTraining(gtc.load_config(), Corpus(transcribed), Corpus(untranscribed), tmp_path)
+        kinds = [tokenizer.kind for _, tokenizer in stages.teachers]
+        return kinds, stages.config.model.halvings, stages.config.features.sample_rate
+
+    narrow, wide = read_utterances(corpus / "transcribed.jsonl.gz"), [sung(tmp_path, "w", "do re", rate=22050)] * 40
+    new_words = [cut.map_supervisions(lambda own: replace(own, text=f"{own.id} {own.text}")) for cut in narrow]
+    assert settled(wide, narrow) == (["word", "char"], 3, 8000)
+    assert settled(wide, [*wide, narrow[0]])[2] == 22050
+    assert settled(new_words, wide) == (["char"], 1, 8000)
+    steps = [derived.with_schedule(gtc.load_config(), hours * 3600, 1).training.steps for hours in (0.01, 1, 100)]
+    assert steps == sorted(set(steps))
+
+
+def test_a_teacher_keeps_the_steps_that_it_began_with(corpus, tmp_path):
+    cuts = Corpus(read_utterances(corpus / "transcribed.jsonl.gz"))
+
+    def teacher(steps):
+        settings = [*TINY, "self_training.other_teachers=[{}]", f"training.steps={steps}"]
+        return SelfTraining(gtc.load_config([], settings), cuts, cuts, tmp_path).seed(1).digest()
+
+    assert teacher(3) == teacher("null")
+
+
+OWN_MODEL = """
+import torch
+
+class Stacked(torch.nn.Module):
+    def __init__(self, filters, classes, width):
+        super().__init__()
+        self.inner, self.unused = torch.nn.Conv1d(filters, width, 16, 4, 6), torch.nn.Linear(1, 1)
+        self.output = torch.nn.Linear(width, classes)
+
+    def forward(self, features, lengths):
+        return self.output(self.inner(features.mT).relu().mT), lengths // 4
+"""
+
+
+def test_a_model_of_ones_own_trains_and_is_only_run_when_named(corpus, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_MODEL)
+    named, test = f"model.module={tmp_path / 'own.py'}:Stacked", corpus / "test.jsonl.gz"
+    training = ["train", "--cuts", corpus / "transcribed.jsonl.gz", "--exp-dir", tmp_path / "exp", *TINY]
+    assert "must take (filters, classes" in command(*training, named, fails=True)
+    assert "not a subclass of torch.nn.Module" in command(*training, "model.module=os:getpid", fails=True)
+    command(*training, named, "model.arguments.width=32", "training.steps=200")
+    aligning = ["align", "--model", tmp_path / "exp", "--cuts", test, "--output", tmp_path / "aligned.jsonl"]
+    assert "pass that setting to run its code" in command(*aligning, fails=True)
+    command(*aligning, named)
+    words = next(iter(CutSet.from_file(tmp_path / "aligned.jsonl"))).supervisions[0].alignment["word"]
+    assert [word.start for word in words] == pytest.approx([0.2 + 0.3 * i for i in range(len(words))], abs=0.2)
+    losses = json.loads((tmp_path / "exp" / "training.json").read_text())["losses"]
+    assert torch.tensor(losses[-20:]).mean() < 0.2 * losses[0]

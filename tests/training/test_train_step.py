@@ -1,0 +1,85 @@
+"""One train step: batches without a usable utterance, and clipping."""
+
+import math
+
+import pytest
+import torch
+from tones import TINY, finished, launch, uncertain_cuts
+
+from gtc_k2.config import load_config
+from gtc_k2.data.dataset import GtcDataset
+from gtc_k2.data.labeller import Labeller
+from gtc_k2.data.manifests.io import read_utterances
+from gtc_k2.errors import UnreadableAudio
+from gtc_k2.inference.loading import load_tokenizer, new_recognizer
+from gtc_k2.training.step import TrainStep
+
+
+class Recurrent(torch.nn.Module):
+    """A GRU behind batch norm. Like cuDNN's, it refuses the backward pass of a forward pass in eval mode."""
+
+    def __init__(self, filters, classes):
+        super().__init__()
+        self.norm = torch.nn.BatchNorm1d(filters)
+        self.gru = torch.nn.GRU(filters, classes, batch_first=True)
+
+    def forward(self, features, lengths):
+        logits, _ = self.gru(self.norm(features.transpose(1, 2)).transpose(1, 2))
+        if logits.requires_grad and torch.backends.cudnn.enabled and not self.gru.training:
+            logits.register_hook(lambda _: pytest.fail("cudnn RNN backward can only be called in training mode"))
+        return logits, lengths
+
+
+def learner_and_batches(cuts, teacher, *settings):
+    """A train step for `Recurrent`, its model, a batch, and one whose only utterance has no audio."""
+    config = load_config([], [*TINY, f"model.module={__file__}:Recurrent", *settings])
+    recognizer = new_recognizer(config, load_tokenizer(teacher))
+    dataset = GtcDataset(recognizer.front_end, Labeller(recognizer.tokenizer, config.labels))
+    empty = dataset.collated([], [("gone", UnreadableAudio("utterance gone cannot be read"))])
+    return TrainStep(recognizer, config), recognizer.model.train(), dataset[cuts[:2]], empty
+
+
+def changed_by(learner, model, batch):
+    before = {name: value.clone() for name, value in model.state_dict().items()}
+    outcome = learner.step([(0, batch)], 0.01)
+    assert model.gru.training
+    assert torch.backends.cudnn.enabled
+    return outcome, {name for name, value in model.state_dict().items() if not value.equal(before[name])}
+
+
+def test_a_step_with_no_usable_utterance_is_skipped(corpus, teacher):
+    learner, model, _, empty = learner_and_batches(uncertain_cuts(corpus), teacher)
+    outcome, changed = changed_by(learner, model, empty)
+    assert (outcome.loss, outcome.seen, len(outcome.faults), changed) == (None, 1, 1, set())
+
+
+def test_a_rank_with_no_usable_utterance_adds_nothing(corpus, teacher):
+    assert finished(launch(__file__, corpus, teacher, processes=2)).count("rank is done") == 2
+
+
+@pytest.mark.parametrize("limit", [0, 0.01])
+def test_the_mean_gradient_is_clipped(corpus, teacher, limit):
+    learner, model, batch, _ = learner_and_batches(uncertain_cuts(corpus), teacher, f"training.clip_norm={limit}")
+    outcome = learner.step([(0, batch)], 0.0)
+    norm = math.hypot(*(weight.grad.norm().item() for weight in model.parameters()))
+    assert outcome.gradient_norm > 0.1
+    assert norm == pytest.approx(limit or outcome.gradient_norm, rel=1e-4)
+
+
+def run_rank(corpus, teacher):
+    """Neither rank has an utterance, and then only rank 1 has any."""
+    learner, model, batch, empty = learner_and_batches(read_utterances(f"{corpus}/transcribed.jsonl.gz"), teacher)
+    outcome, changed = changed_by(learner, model, empty)
+    assert (outcome.loss, outcome.seen, changed) == (None, 2, set())
+    has_data = torch.distributed.get_rank() == 1
+    outcome, changed = changed_by(learner, model, batch if has_data else empty)
+    assert math.isfinite(outcome.loss)
+    assert "gru.weight_hh_l0" in changed
+    assert ("norm.running_mean" in changed) == has_data
+    print("rank is done")
+
+
+if __name__ == "__main__":
+    import sys
+
+    run_rank(*sys.argv[1:])
