@@ -1,4 +1,4 @@
-"""Errors of single utterances, which commands skip where any other error ends them."""
+"""Errors of single utterances. A command skips such an utterance, whereas any other error ends it."""
 
 
 class Unusable(ValueError):
@@ -6,6 +6,7 @@ class Unusable(ValueError):
 
     cause: str
     advice: str
+    is_expected = False  # if true, it does not count against max_skipped_share
 
 
 class UnreadableAudio(Unusable):
@@ -36,6 +37,14 @@ class BadTranscript(Unusable):
     advice = "mend the text, or label the audio with `gtc-k2 pseudo-label`"
 
 
+class EmptyWindow(Unusable):
+    """A window of a longer recording holds no supervision, as happens in its pauses."""
+
+    cause = "no supervision in their window"
+    advice = "give the cuts supervisions, or label the audio with `gtc-k2 pseudo-label`"
+    is_expected = True
+
+
 class TooFewFrames(Unusable):
     """The graph has no path of the utterance's length."""
 
@@ -50,4 +59,4 @@ class NonFiniteLoss(Unusable):
     advice = "try a lower training.learning_rate"
 
 
-UtteranceErrors = list[tuple[str, Unusable]]  # each after its utterance's name
+UtteranceErrors = list[tuple[str, Unusable]]  # pairs of an utterance's id and its error

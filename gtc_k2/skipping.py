@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from gtc_k2.errors import Unusable, UtteranceErrors
 from gtc_k2.files import AnyPath, write_json
@@ -19,35 +19,45 @@ FAIR_SAMPLE = 200  # utterances seen before the share of unusable ones is judged
 
 
 def skipped_file(output: AnyPath) -> Path:
-    """Where the utterances that are missing from ``output`` are listed."""
+    """The file that lists the utterances which are missing from ``output``."""
     return Path(f"{Path(output)}.skipped.json")
+
+
+class SkipRecord(TypedDict):
+    """Why an utterance was skipped, and how often."""
+
+    cause: str
+    message: str
+    times: int
 
 
 @dataclass
 class Skipped:
-    """For each utterance: ``cause``, ``message`` and ``times``."""
+    """The utterances that a job has left out, by id."""
 
-    by_name: dict[str, dict[str, Any]] = field(default_factory=dict)
+    by_name: dict[str, SkipRecord] = field(default_factory=dict)
 
-    def add(self, faults: UtteranceErrors) -> None:
-        for name, fault in faults:
+    def add(self, errors: UtteranceErrors) -> None:
+        """Record errors of utterances. The first few utterances are named in the log."""
+        for name, error in errors:
             if name not in self.by_name and len(self.by_name) < _NAMED_IN_LOG:
-                logger.warning("skipping %s", fault)
-            self.by_name.setdefault(name, {"cause": fault.cause, "message": str(fault), "times": 0})["times"] += 1
+                logger.warning("skipping %s", error)
+            self.by_name.setdefault(name, {"cause": error.cause, "message": str(error), "times": 0})["times"] += 1
 
     @contextmanager
     def catching(self, name: str) -> Iterator[None]:
-        """Note a fault of the utterance ``name`` that ends the block, and go on."""
+        """Record an error of the utterance ``name`` that ends the block, and go on."""
         try:
             yield
-        except Unusable as fault:
-            self.add([(name, fault)])
+        except Unusable as error:
+            self.add([(name, error)])
 
     def causes(self) -> list[tuple[str, int]]:
         """How many utterances each cause hit, the commonest first."""
         return Counter(entry["cause"] for entry in self.by_name.values()).most_common()
 
     def summary(self) -> str:
+        """The count of each cause, as a phrase for a message."""
         return ", ".join(f"{count} with {cause}" for cause, count in self.causes())
 
     def save(self, output: AnyPath) -> None:
@@ -58,19 +68,29 @@ class Skipped:
             write_json(path, self.by_name)
 
     def report(self, output: AnyPath) -> None:
-        """`save`, and say so."""
+        """`save` the list, and log where it is."""
         self.save(output)
         if self.by_name:
             logger.warning("utterances were skipped: %s; %s lists them", self.summary(), skipped_file(output))
 
-    def check(self, seen: int, most: float) -> None:
-        """Raise if more than the share ``most`` of ``seen`` utterances were skipped. One among several is let pass."""
-        if len(self.by_name) <= max(most * seen, most > 0 and seen > 1):
+    def check(self, seen: int, max_share: float) -> None:
+        """Raise if more than ``max_share`` of ``seen`` utterances were skipped. One among several is let pass.
+
+        Expected errors are left out of both numbers, unless there is nothing else.
+        """
+        kinds = {kind.cause: kind for kind in Unusable.__subclasses__()}
+        expected = {cause for cause, kind in kinds.items() if kind.is_expected}
+        counted = Skipped({name: entry for name, entry in self.by_name.items() if entry["cause"] not in expected})
+        num_expected = len(self.by_name) - len(counted.by_name)
+        if num_expected < seen:
+            seen -= num_expected
+        else:
+            counted = self
+        if len(counted.by_name) <= max(max_share * seen, max_share > 0 and seen > 1):
             return
-        cause = self.causes()[0][0]
-        example = next(entry["message"] for entry in self.by_name.values() if entry["cause"] == cause)
-        advice = next(kind.advice for kind in Unusable.__subclasses__() if kind.cause == cause)
+        cause = counted.causes()[0][0]
+        example = next(entry["message"] for entry in counted.by_name.values() if entry["cause"] == cause)
         raise ValueError(
-            f"{len(self.by_name)} of {seen} utterances are unusable ({self.summary()}), which is more than "
-            f"max_skipped_share={most}; {advice}. For example, {example}"
+            f"{len(counted.by_name)} of {seen} utterances are unusable ({counted.summary()}), which is more than "
+            f"max_skipped_share={max_share}; {kinds[cause].advice}. For example, {example}"
         )

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -14,17 +14,28 @@ from gtc_k2.data.features.augment import Augmenter
 from gtc_k2.data.features.filterbanks import padded
 from gtc_k2.data.labeller import Label, Labeller
 from gtc_k2.data.manifests.io import as_utterances, supervision_of
-from gtc_k2.errors import UtteranceErrors
-from gtc_k2.graphs.algorithms.topology import topology
+from gtc_k2.errors import EmptyWindow, UtteranceErrors
+from gtc_k2.graphs.algorithms.topology import MaxRepeats, MinRepeats, topology
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.settings import bounded
 from gtc_k2.tokenizers.base import Tokenizer
 
-_MOST_WORKERS = 256
+_MAX_WORKERS = 256
+
+
+class TopologyOptions(TypedDict):
+    """The keyword arguments of `GraphBatch.build`."""
+
+    blank: int | None
+    min_repeats: MinRepeats
+    max_repeats: MaxRepeats
+    merge_repeated: bool
 
 
 @dataclass
 class TopologyConfig:
+    """The ``topology`` settings: how many frames a token takes, and whether there is a blank."""
+
     min_repeats: int = bounded(1, 1)
     max_repeats: int | None = bounded(None, 1)
     min_repeats_of: dict[str, int] = field(default_factory=dict)
@@ -32,45 +43,52 @@ class TopologyConfig:
     merge_repeated: bool = True
     use_blank: bool = True
 
-    def options(self, tokenizer: Tokenizer) -> dict[str, Any]:
-        """The arguments of `GraphBatch.build`."""
-        for symbol in (self.min_repeats_of.keys() | self.max_repeats_of.keys()) - set(tokenizer.symbols):
-            raise ValueError(f"topology: repeats are given for {symbol!r}, which is not a token")
-
-        def by_token(usual: int | None, own: dict[str, int]) -> Any:
-            return {token: own.get(symbol, usual) for token, symbol in enumerate(tokenizer.symbols)} if own else usual
-
-        options = {
-            "blank": tokenizer.blank if self.use_blank else None,
-            "min_repeats": by_token(self.min_repeats, self.min_repeats_of),
-            "max_repeats": by_token(self.max_repeats, self.max_repeats_of),
-            "merge_repeated": self.merge_repeated,
-        }
+    def options(self, tokenizer: Tokenizer) -> TopologyOptions:
+        """These settings as the arguments of `GraphBatch.build`, with token ids in place of symbols."""
+        unknown = (self.min_repeats_of.keys() | self.max_repeats_of.keys()) - set(tokenizer.symbols)
+        if unknown:
+            raise ValueError(f"topology: repeats are given for {min(unknown)!r}, which is not a token")
+        options = TopologyOptions(
+            blank=tokenizer.blank if self.use_blank else None,
+            min_repeats=self.min_repeats,
+            max_repeats=self.max_repeats,
+            merge_repeated=self.merge_repeated,
+        )
+        tokens = list(enumerate(tokenizer.symbols))
+        if self.min_repeats_of:
+            options["min_repeats"] = {token: self.min_repeats_of.get(name, self.min_repeats) for token, name in tokens}
+        if self.max_repeats_of:
+            options["max_repeats"] = {token: self.max_repeats_of.get(name, self.max_repeats) for token, name in tokens}
         topology(**options)  # a contradiction should not wait for the first batch
         return options
 
 
 @dataclass
 class Batch:
-    """``features`` is ``[batch, frames, filters]``, padded with zeros."""
+    """A training batch: ``features`` as ``[batch, frames, filters]``, padded with zeros, and a frame graph for each.
+
+    ``lengths`` counts each utterance's frames, ``names`` has their ids, and ``faults`` the errors of those left out.
+    """
 
     features: torch.Tensor
     lengths: torch.Tensor
     graphs: GraphBatch
     names: list[str]
-    faults: UtteranceErrors  # of the utterances that were left out
+    faults: UtteranceErrors
     labels: list[Label] = field(default_factory=list)
     unaugmented: dict[int, torch.Tensor] = field(default_factory=dict)  # the features of pseudo-labelled items
 
 
 class Example(NamedTuple):
+    """One utterance's features and label, before augmentation."""
+
     features: torch.Tensor
     label: Label
     supervision: SupervisionSegment
 
 
 def seed_step(seed: int, step: int) -> None:
-    """Make a step's randomness depend on nothing else, such as the workers or an interruption."""
+    """Seed the global generators from ``seed`` and ``step``, so that neither workers nor resuming change a step."""
     mixed = int(np.random.SeedSequence([seed, step]).generate_state(1)[0])
     random.seed(mixed)
     torch.default_generator.manual_seed(mixed)
@@ -86,9 +104,9 @@ class GtcDataset(torch.utils.data.Dataset):
     Args:
         front_end: Gives the ``[frames, filters]`` of a cut, as `Filterbanks` does.
         labeller: Gives the label of a supervision.
-        topology: By default that of CTC.
-        augmenter: By default there is no augmentation.
-        subsampling: The model's, so that augmentation leaves each graph the frames that it needs.
+        topology: How tokens take up frames. The default is CTC's topology.
+        augmenter: Distorts the features. By default there is no augmentation.
+        subsampling: The acoustic model's, so that augmentation leaves each graph the frames that it needs.
     """
 
     def __init__(
@@ -99,33 +117,47 @@ class GtcDataset(torch.utils.data.Dataset):
         augmenter: Augmenter | None = None,
         subsampling: int = 4,
     ) -> None:
-        self.front_end, self.labeller, self.augmenter, self.subsampling = front_end, labeller, augmenter, subsampling
+        self.front_end = front_end
+        self.labeller = labeller
+        self.augmenter = augmenter
+        self.subsampling = subsampling
         self.topology = (topology or TopologyConfig()).options(labeller.tokenizer)
-        # Loader workers are copies that start afresh each epoch, so each counts in its own cell of shared memory.
-        self._batches = torch.zeros(1 + _MOST_WORKERS, dtype=torch.int64)
+        # Loader workers are copies that start afresh each epoch, so each counts in a separate element of shared memory.
+        self._batches = torch.zeros(1 + _MAX_WORKERS, dtype=torch.int64)
         if labeller.follows_steps:
             self._batches.share_memory_()
 
     def __getitem__(self, cuts: Iterable[Cut]) -> Batch:
-        step, worker = int(self._batches.sum()), torch.utils.data.get_worker_info()
-        self._batches[0 if worker is None else 1 + worker.id % _MOST_WORKERS] += 1
+        step = int(self._batches.sum())
+        worker = torch.utils.data.get_worker_info()
+        self._batches[0 if worker is None else 1 + worker.id % _MAX_WORKERS] += 1
         faults: UtteranceErrors = []
-        return self.collated([self.example(utterance, step) for utterance in as_utterances(cuts, faults)], faults)
+        examples = []
+        for utterance in as_utterances(cuts, faults):
+            try:
+                examples.append(self.example(utterance, step))
+            except EmptyWindow as error:
+                faults.append((supervision_of(utterance).id, error))
+        return self.collated(examples, faults)
 
     def set_step(self, step: int) -> None:
         """Set the count of batches that penalty schedules follow, as on resuming from a checkpoint."""
         self._batches.zero_()[0] = step
 
     def example(self, utterance: Cut, step: int) -> Example:
+        """The features of one utterance, and its label at this step."""
         supervision = supervision_of(utterance)
         return Example(self.front_end(utterance), self.labeller(supervision, step), supervision)
 
     def collated(self, examples: Sequence[Example], faults: UtteranceErrors) -> Batch:
-        names, features = [own.supervision.id for own in examples], [own.features for own in examples]
+        """Augment and pad the examples' features, and build their frame graphs."""
+        names = [example.supervision.id for example in examples]
+        features = [example.features for example in examples]
         try:
-            graphs = GraphBatch.join([own.label for own in examples], **self.topology)
+            graphs = GraphBatch.join([example.label for example in examples], **self.topology)
         except ValueError as error:
             raise ValueError(f"in the batch of {', '.join(names)} (counted from 0): {error}") from None
         if self.augmenter is not None:
-            features = [*map(self.augmenter, features, (graphs.min_frames * self.subsampling).tolist())]
+            needed_frames = (graphs.min_frames * self.subsampling).tolist()
+            features = list(map(self.augmenter, features, needed_frames))
         return Batch(*padded(features or [torch.empty(0, 0)]), graphs, names, faults)

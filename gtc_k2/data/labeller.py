@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from lhotse import SupervisionSegment
 
 from gtc_k2.data.manifests.stored_labels import (
+    Alternative,
+    StoredLabels,
     field_of,
     graph_from_json,
     graph_to_json,
@@ -18,7 +19,8 @@ from gtc_k2.data.manifests.stored_labels import (
     typed_texts,
     with_field,
 )
-from gtc_k2.errors import BadTranscript, Unusable
+from gtc_k2.data.manifests.utterances import WindowPlaceholder
+from gtc_k2.errors import BadTranscript, EmptyWindow, Unusable
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.batch import GraphBatch
@@ -50,6 +52,8 @@ _INSERTION_PENALTY = Schedule(4, 1, 300)
 
 @dataclass
 class LabelConfig:
+    """The ``labels`` settings: how a transcript or a list of alternatives becomes a label graph."""
+
     kind: str = one_of("network", "nbest", "one_best", "consensus")
     scale: float = bounded(0.3, 0)
     prune: float = bounded(0.01, 0, 1)
@@ -65,9 +69,10 @@ class LabelConfig:
 
 
 def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelConfig) -> Iterator[str]:
-    """What tokens are learned from: the lexicon's pronunciations, or the transcripts that no model wrote."""
+    """The texts to learn tokens from: the lexicon's pronunciations, or the transcripts that no model wrote."""
     if config.lexicon is not None:
-        yield from (" ".join(units) for own in read_lexicon(config.lexicon).values() for units in own)
+        for pronunciations in read_lexicon(config.lexicon).values():
+            yield from (" ".join(units) for units in pronunciations)
         return
     for supervision in supervisions:
         for text in typed_texts(supervision):
@@ -75,22 +80,24 @@ def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelCo
                 yield " ".join(piece for piece in _pieces(text, config.markup, False) if isinstance(piece, str))
 
 
-def _pieces(text: str, markup: bool | None, star: bool) -> list[str | Mark]:
-    """The words and marks of ``text``. ``star`` is for a lone ``*`` that neither setting nor other markup explains."""
-    return [*split_words(text)] if markup is False else pieces(text, _reads_star(text, markup, star))
+def _pieces(text: str, markup: bool | None, star_by_default: bool) -> list[str | Mark]:
+    """The words and marks of ``text``.
 
-
-def _reads_star(text: str, markup: bool | None, star: bool) -> bool:
-    return bool(markup) or star or (STAR in text and has_marks(text, star=False))
+    A lone ``*`` is a wildcard if the setting or other markup in the text says so, and otherwise if ``star_by_default``.
+    """
+    if markup is False:
+        return [*split_words(text)]
+    return pieces(text, markup or star_by_default or (STAR in text and has_marks(text, star=False)))
 
 
 class Labeller:
-    """Gives each supervision its label, in a form that `GraphBatch.join` and the loss take."""
+    """Makes each supervision's label: a token list or a graph, in a form that `GraphBatch.join` and the loss take."""
 
     def __init__(self, tokenizer: Tokenizer, config: LabelConfig) -> None:
         if config.lexicon is not None and tokenizer.kind not in ("word", "pretrained"):
             raise ValueError("labels.lexicon makes each of its units a token, so it needs tokens.kind=word")
-        self.tokenizer, self.config = tokenizer, config
+        self.tokenizer = tokenizer
+        self.config = config
         self._open_lexicon = OpenLexicon(tokenizer, config.segmentations)
         self.lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
         self._penalty = config.penalty or _PENALTIES[config.flaws]
@@ -101,16 +108,17 @@ class Labeller:
 
     @property
     def follows_steps(self) -> bool:
-        """Whether labels change during training."""
+        """Whether labels change during training, because their penalties follow a schedule."""
         return self.config.flaws != "none"
 
     def __call__(self, supervision: SupervisionSegment, step: int = 0) -> Label:
-        """Stored labels come before the text."""
+        """The label at this training step, made from the stored labels or, if there are none, from the text."""
         stored = self._checked_field(supervision)
-        with _named(supervision):
+        with _naming_utterance(supervision):
             entries = stored.get("alternatives")
-            if "graph" in stored and (entries is None or stored["graph"].get("made_from") == self._recipe(entries)):
-                return graph_from_json(stored["graph"])
+            graph = stored.get("graph")
+            if graph is not None and (entries is None or graph.get("made_from") == self._digest(entries)):
+                return graph_from_json(graph)
             if entries is not None:
                 label = self.of_list(entries)
                 return label.optimize() if self.config.optimize and isinstance(label, LabelGraph) else label
@@ -122,14 +130,15 @@ class Labeller:
                 return missing_tokens(label, penalty=penalty)
             return unknown_ends(label, penalty=penalty) if self.config.flaws == "ends" else label
 
-    def of_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph:
-        """The label of alternatives, not optimized."""
+    def of_list(self, entries: Sequence[Alternative]) -> list[int] | LabelGraph:
+        """The label of a list of alternatives, not optimized."""
         label = self._from_list(entries)
         return self._composed(label) if isinstance(label, WordGraph) else label
 
     def word_spans(self, supervision: SupervisionSegment, tokens: Sequence[int]) -> list[WordSpan]:
         """The words and wildcards on one path of the supervision's label, with the positions of their tokens."""
-        stored, words = field_of(supervision), None
+        stored = field_of(supervision)
+        words = None
         if self.config.lexicon and "tokenizer" not in stored and "graph" not in stored:
             entries = stored.get("alternatives")
             words = self._from_list(entries) if entries else self._word_graph(self._pieces(supervision.text), 0)
@@ -140,8 +149,10 @@ class Labeller:
     def check(self, supervision: SupervisionSegment) -> None:
         """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
         stored = self._checked_field(supervision)
-        with _named(supervision):
-            for text in typed_texts(supervision) if "alternatives" in stored or not stored else []:
+        if stored and "alternatives" not in stored:
+            return  # a stored graph has no words to spell
+        with _naming_utterance(supervision):
+            for text in typed_texts(supervision):
                 for piece in self._pieces(text):
                     if isinstance(piece, str):
                         self.lexicon.spellings(piece)
@@ -149,21 +160,24 @@ class Labeller:
     def with_optimized_graph(self, supervision: SupervisionSegment) -> tuple[SupervisionSegment, int, int, bool]:
         """Store the optimized graph of a list beside it, so that training need not make it again.
 
-        Also returns the arcs before and after, and whether determinization kept to its budget.
+        Also returns the numbers of arcs before and after, and whether determinization kept to its budget.
         """
         stored = self._checked_field(supervision)
-        with _named(supervision):
+        with _naming_utterance(supervision):
             label = self.of_list(stored["alternatives"])
             if not isinstance(label, LabelGraph):
                 return supervision, len(label) + 1, len(label) + 1, True
             plain = remove_epsilons(label.arcs)
             arcs, within_budget = optimize(plain)
-        graph = graph_to_json(LabelGraph(arcs)) | {"made_from": self._recipe(stored["alternatives"])}
-        return with_field(supervision, **stored | {"graph": graph}), plain.num_arcs, arcs.num_arcs, within_budget
+        graph = graph_to_json(LabelGraph(arcs))
+        graph["made_from"] = self._digest(stored["alternatives"])
+        return with_field(supervision, **{**stored, "graph": graph}), plain.num_arcs, arcs.num_arcs, within_budget
 
-    def _checked_field(self, supervision: SupervisionSegment) -> dict[str, Any]:
+    def _checked_field(self, supervision: SupervisionSegment) -> StoredLabels:
         stored = field_of(supervision)
         if not stored and supervision.text is None:
+            if isinstance(supervision, WindowPlaceholder):
+                raise EmptyWindow(f"cut {supervision.id}: it has no supervision")
             raise BadTranscript(f"utterance {supervision.id}: it has no transcript")
         if stored.get("tokenizer", self.tokenizer.fingerprint) != self.tokenizer.fingerprint:
             raise ValueError(
@@ -172,17 +186,17 @@ class Labeller:
             )
         return stored
 
-    def _recipe(self, entries: Sequence[dict[str, Any]]) -> str:
-        """Changes with whatever a list's graph depends on."""
-        c = self.config
-        made_from = [entries, c.kind, float(c.scale), float(c.prune), c.weighted, c.optimize]
+    def _digest(self, entries: Sequence[Alternative]) -> str:
+        """A digest of the alternatives and of the settings that their graph depends on."""
+        config = self.config
+        made_from = [entries, config.kind, float(config.scale), float(config.prune), config.weighted, config.optimize]
         return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
 
     def _pieces(self, text: str) -> list[str | Mark]:
-        found = _pieces(text, self.config.markup, not self.spells_star)
+        transcript = _pieces(text, self.config.markup, not self.spells_star)
         if not (self._splits_characters and is_unspaced(text)):
-            return found
-        return [unit for piece in found for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
+            return transcript
+        return [unit for piece in transcript for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
 
     def _from_text(self, text: str, step: int) -> list[int] | LabelGraph:
         transcript = self._pieces(text)
@@ -201,8 +215,8 @@ class Labeller:
     def _composed(self, words: WordGraph) -> LabelGraph:
         return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
 
-    def _from_list(self, entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph | WordGraph:
-        """A model's lists are aligned by their tokens, and written ones by their words."""
+    def _from_list(self, entries: Sequence[Alternative]) -> list[int] | LabelGraph | WordGraph:
+        """Merge alternatives: a model's hypotheses by aligning their tokens, and written ones by their words."""
         if all("tokens" in entry for entry in entries):
             return self._merged([entry["tokens"] for entry in entries], entries)
         transcripts = [self._pieces(entry["text"]) for entry in entries]
@@ -216,7 +230,7 @@ class Labeller:
         merged = self._merged([[labels[piece] for piece in transcript] for transcript in transcripts], entries)
         return WordGraph.marked(LabelGraph.from_nbest([merged]) if isinstance(merged, list) else merged, symbols)
 
-    def _merged(self, transcripts: Sequence[list[int]], entries: Sequence[dict[str, Any]]) -> list[int] | LabelGraph:
+    def _merged(self, transcripts: Sequence[list[int]], entries: Sequence[Alternative]) -> list[int] | LabelGraph:
         """The transcripts as one label of the kind that the settings name. ``entries`` has their scores."""
         config = self.config
         if config.kind == "one_best" or len(entries) == 1:
@@ -226,14 +240,15 @@ class Labeller:
             return list(votes.most_common(1)[0][0])
         if config.kind == "nbest":
             return LabelGraph.from_nbest(transcripts, shares_of(entries, config.scale if config.weighted else 0.0))
-        network = confusion_network(transcripts, shares_of(entries, config.scale), prune=config.prune)
+        confusions = confusion_network(transcripts, shares_of(entries, config.scale), prune=config.prune)
         if config.kind == "consensus":
-            return network.consensus()
-        return (network if config.weighted else network.unweighted()).to_label_graph()
+            return confusions.consensus()
+        return (confusions if config.weighted else confusions.unweighted()).to_label_graph()
 
 
 @contextmanager
-def _named(supervision: SupervisionSegment) -> Iterator[None]:
+def _naming_utterance(supervision: SupervisionSegment) -> Iterator[None]:
+    """Turn a `ValueError` of the block into an error of this utterance, with its id in the message."""
     try:
         yield
     except ValueError as error:

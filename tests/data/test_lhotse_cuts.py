@@ -9,11 +9,13 @@ import pytest
 from lhotse import CutSet, SupervisionSegment
 from lhotse.supervision import AlignmentItem
 from praatio import textgrid
-from tones import command, sung
+from tones import command, run, sung
 
+import gtc_k2 as gtc
 from gtc_k2.data.features.audio import samples_of
 from gtc_k2.data.manifests.io import as_utterances, name_of, read_utterances, supervision_of, with_supervision
 from gtc_k2.data.transcripts.timings import recording_offset, write_ctm, write_textgrids
+from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
 
 SPANS = {"long": (0, 1.2), "nested": (0.3, 0.6), "overlapping": (1, 1.6), "one": (1.7, 1.9), "twin": (1.7, 1.9)}
 
@@ -123,3 +125,30 @@ def test_manifests_are_utf8_under_an_ascii_locale(tmp_path):
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | locale, check=True)
     assert '"text": "tiếng việt"' in (tmp_path / "b.jsonl").read_text(encoding="utf-8")
+
+
+def windows_with_pauses(folder):
+    """Six windows of one recording, of which the first two have a supervision."""
+    cut = sung(folder, "talk", "do re mi fa " * 3)
+    cut.supervisions = [SupervisionSegment(f"said-{n}", "talk", 0.7 * n + 0.1, 0.5, text="do re") for n in range(2)]
+    return CutSet.from_cuts([cut]).cut_into_windows(0.7).to_eager()
+
+
+def test_windows_without_a_supervision_do_not_count_as_unusable(tmp_path):
+    windows = windows_with_pauses(tmp_path)
+    windows.to_file(tmp_path / "windows.jsonl")
+    _, log = run(read_utterances(tmp_path / "windows.jsonl"), tmp_path / "exp", "training.steps=2")
+    assert sorted(log["skipped"]) == sorted(cut.id for cut in windows if not cut.supervisions)
+    assert len(log["skipped"]) == 4
+    whole_recordings = [sung(tmp_path, name, "do").drop_supervisions() for name in "ab"]
+    with pytest.raises(ValueError, match=r"2 of 4 utterances are unusable \(2 with a missing"):
+        run([*windows, *whole_recordings], tmp_path / "mixed", "training.steps=2")
+    tokenizer = make_tokenizer(TokenConfig("word"), ["do re"])
+    with pytest.raises(ValueError, match=r"6 of 6 utterances are unusable.*pseudo-label"):
+        run(windows.drop_supervisions(), tmp_path / "none", "training.steps=2", tokenizer=tokenizer)
+
+
+def test_a_dataset_leaves_out_windows_without_a_supervision(tmp_path):
+    labeller = gtc.Labeller(make_tokenizer(TokenConfig("word"), ["do re"]), gtc.LabelConfig())
+    batch = gtc.GtcDataset(gtc.Filterbanks(8, 8000), labeller)[windows_with_pauses(tmp_path)]
+    assert (batch.names, len(batch.faults)) == (["said-0", "said-1"], 4)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Literal, TypedDict, cast
 
 import torch
 from lhotse import SupervisionSegment
@@ -23,10 +23,41 @@ FIELD = "gtc"
 VERSION = 1
 
 
+class _Transcript(TypedDict):
+    text: str
+
+
+class Alternative(_Transcript, total=False):
+    """One stored transcript of an utterance. Only ``text`` is always there."""
+
+    score: float  # a log score
+    tokens: list[int]  # only in a model's hypotheses
+    source: int  # the N-best list that it belongs to; 0 if absent
+
+
+class StoredGraph(TypedDict, total=False):
+    """A graph as JSON. Only the optimized graph of a list of alternatives has ``made_from``."""
+
+    level: Literal["label", "frame"]
+    arcs: list[tuple[int, int, int | None, float]]  # source, destination, token or None for epsilon, log weight
+    finals: list[tuple[int, float]]  # state, log weight
+    made_from: str  # a digest of the alternatives and the settings
+
+
+class StoredLabels(TypedDict, total=False):
+    """The content of ``custom.gtc``, which has ``alternatives``, a ``graph`` or both."""
+
+    version: int
+    alternatives: list[Alternative]
+    graph: StoredGraph
+    tokenizer: str  # the fingerprint of the tokenizer that the token ids belong to
+    original_text: str | None  # the supervision's text before pseudo-labelling
+
+
 def with_alternatives(
     supervision: SupervisionSegment, texts: Sequence[str], scores: Sequence[float] | None = None
 ) -> SupervisionSegment:
-    """A copy that is trained on these transcripts, with their log scores if given, in place of its text."""
+    """Copy a supervision so that it is trained on these transcripts, with any log scores, in place of its text."""
     if scores is not None and len(scores) != len(texts):
         raise ValueError(f"there are {len(texts)} transcripts and {len(scores)} scores")
     entries = [{"text": text, "score": 0.0 if scores is None else float(scores[i])} for i, text in enumerate(texts)]
@@ -34,26 +65,28 @@ def with_alternatives(
 
 
 def text_of(hypothesis: Hypothesis, tokenizer: Tokenizer) -> str:
+    """The text of a hypothesis: the words that the search gave, or else its decoded tokens."""
     return tokenizer.decode(hypothesis.tokens) if hypothesis.words is None else " ".join(hypothesis.words)
 
 
 def with_hypotheses(
     supervision: SupervisionSegment, lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer
 ) -> SupervisionSegment:
-    """`with_alternatives` for the N-best lists of one or more sources, whose token ids are kept.
+    """Copy a supervision with the N-best lists of one or more sources as its alternatives, token ids included.
 
     The text becomes the best hypothesis, and a transcript that was there moves to ``original_text``.
     """
     return with_pseudo_labels(supervision, tokenizer=tokenizer.fingerprint, alternatives=entries_of(lists, tokenizer))
 
 
-def with_pseudo_labels(supervision: SupervisionSegment, **content: Any) -> SupervisionSegment:
-    """`with_field` for a model's alternatives, whose best becomes the text."""
+def with_pseudo_labels(supervision: SupervisionSegment, **content: object) -> SupervisionSegment:
+    """Copy a supervision with a model's alternatives, as `with_field` does, and make the best of them its text."""
     content["original_text"] = original_text(supervision)
-    return replace(with_field(supervision, **content), text=best_alternative(content["alternatives"])["text"])
+    best = best_alternative(cast(StoredLabels, content)["alternatives"])
+    return replace(with_field(supervision, **content), text=best["text"])
 
 
-def best_alternative(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def best_alternative(entries: Sequence[Alternative]) -> Alternative:
     """The entry whose text has the most probability, where each source's list sums to 1."""
     if len({entry.get("source", 0) for entry in entries}) == 1 and "tokens" in entries[0]:
         return max(entries, key=lambda entry: entry.get("score", 0.0))
@@ -63,7 +96,7 @@ def best_alternative(entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return max(entries, key=lambda entry: votes[entry["text"]])
 
 
-def shares_of(entries: Sequence[dict[str, Any]], scale: float) -> torch.Tensor:
+def shares_of(entries: Sequence[Alternative], scale: float) -> torch.Tensor:
     """Log weights that sum to 1 within each source, since scores of different sources cannot be compared."""
     sources = [entry.get("source", 0) for entry in entries]
     shares = torch.empty(len(entries), dtype=torch.float64)
@@ -74,96 +107,99 @@ def shares_of(entries: Sequence[dict[str, Any]], scale: float) -> torch.Tensor:
 
 
 def original_text(supervision: SupervisionSegment) -> str | None:
-    """The transcript that no model of ours wrote. Up to 0.2.0, pseudo-labelling left it in ``text``."""
+    """The transcript from before pseudo-labelling. Releases up to 0.2.0 left it in ``text``."""
     return field_of(supervision).get("original_text", supervision.text)
 
 
 def reference_text(supervision: SupervisionSegment) -> str | None:
-    """What to score against: the original transcript or, where there is none, `hypothesis_text`."""
+    """The reference for scoring: the original transcript or, where there is none, `hypothesis_text`."""
     text = original_text(supervision)
     return hypothesis_text(supervision) if text is None else text
 
 
 def hypothesis_text(supervision: SupervisionSegment) -> str | None:
-    """What to score or vote on: the best stored alternative, or else the text."""
+    """The hypothesis for scoring or voting: the best stored alternative, or else the text."""
     entries = alternatives_of(supervision)
     return best_alternative(entries)["text"] if entries else supervision.text
 
 
-def entries_of(lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    return [
-        {"text": text_of(own, tokenizer), "tokens": own.tokens, "score": own.score}
-        | ({"source": source} if source else {})
-        for source, hypotheses in enumerate(lists)
-        for own in hypotheses
-    ]
+def entries_of(lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer) -> list[Alternative]:
+    """The N-best lists of one or more sources as one list of stored alternatives."""
+    entries = []
+    for source, hypotheses in enumerate(lists):
+        for hypothesis in hypotheses:
+            entry = Alternative(text=text_of(hypothesis, tokenizer), tokens=hypothesis.tokens, score=hypothesis.score)
+            if source:
+                entry["source"] = source
+            entries.append(entry)
+    return entries
 
 
 def with_graph(supervision: SupervisionSegment, graph: Part | GraphBatch, tokenizer: Tokenizer) -> SupervisionSegment:
-    """A copy that is trained on any label graph, or a batch of one frame graph, over ``tokenizer``'s ids."""
+    """Copy a supervision so that it is trained on a label graph or on one frame graph, over ``tokenizer``'s ids."""
     return with_field(supervision, tokenizer=tokenizer.fingerprint, graph=graph_to_json(graph))
 
 
-def with_field(supervision: SupervisionSegment, **content: Any) -> SupervisionSegment:
-    """A copy with these labels in place of any that it had. An ``original_text`` is never dropped."""
+def with_field(supervision: SupervisionSegment, **content: object) -> SupervisionSegment:
+    """Copy a supervision with these keys of `StoredLabels` in place of its labels. An ``original_text`` stays."""
     custom = supervision.custom or {}
-    kept = {key: value for key, value in (custom.get(FIELD) or {}).items() if key == "original_text"}
-    return replace(supervision, custom={**custom, FIELD: {"version": VERSION, **kept, **content}})
+    original = {key: value for key, value in (custom.get(FIELD) or {}).items() if key == "original_text"}
+    return replace(supervision, custom={**custom, FIELD: {"version": VERSION, **original, **content}})
 
 
-def field_of(supervision: SupervisionSegment) -> dict[str, Any]:
-    """The checked field, or an empty dictionary."""
+def field_of(supervision: SupervisionSegment) -> StoredLabels:
+    """The supervision's stored labels, checked, or an empty dictionary if it has none."""
     stored = (supervision.custom or {}).get(FIELD)
     if stored is None:
         return {}
-    owner = f"custom.{FIELD} of utterance {supervision.id}"
+    location = f"custom.{FIELD} of utterance {supervision.id}"
     if not isinstance(stored, dict):
-        raise ValueError(f"{owner} must be an object")
-    check_version(stored.get("version"), VERSION, owner)
+        raise ValueError(f"{location} must be an object")
+    check_version(stored.get("version"), VERSION, location)
     if "alternatives" in stored or not isinstance(stored.get("graph"), dict):
-        check_alternatives(stored.get("alternatives"), owner)
-    return stored
+        check_alternatives(stored.get("alternatives"), location)
+    return cast(StoredLabels, stored)
 
 
-def alternatives_of(supervision: SupervisionSegment) -> list[dict[str, Any]]:
-    """The stored alternatives, if there are any."""
+def alternatives_of(supervision: SupervisionSegment) -> list[Alternative]:
+    """The supervision's stored alternatives, or an empty list. Each has ``text`` and may have a log ``score``."""
     return field_of(supervision).get("alternatives", [])
 
 
 def typed_texts(supervision: SupervisionSegment) -> list[str]:
-    """The transcripts that no model wrote: its alternatives, or else its text."""
+    """The transcripts that no model wrote: the supervision's written alternatives, or else its text."""
     entries = alternatives_of(supervision) or [{"text": supervision.text or ""}]
     return [entry["text"] for entry in entries if "tokens" not in entry]
 
 
 def is_pseudo(supervision: SupervisionSegment) -> bool:
-    """Whether a model wrote its alternatives. The field is not checked."""
+    """Whether the supervision's alternatives are pseudo-labels. The field is not checked."""
     stored = (supervision.custom or {}).get(FIELD) or {}
     return "tokens" in stored.get("alternatives", [{}])[0]
 
 
-def confidence_of(entries: Sequence[dict[str, Any]]) -> float:
+def confidence_of(entries: Sequence[Alternative]) -> float:
     """The probability of a model's best hypothesis, per token: a geometric mean, so that length does not count."""
     return math.exp(min(entries[0].get("score", 0.0), 0.0) / max(len(entries[0]["tokens"]), 1))
 
 
-def graph_to_json(graph: Part | GraphBatch) -> dict[str, Any]:
-    is_frames = isinstance(graph, GraphBatch)
-    if is_frames and (len(graph) != 1 or graph.blank != Tokenizer.blank):
+def graph_to_json(graph: Part | GraphBatch) -> StoredGraph:
+    """A label graph, or a batch of one frame graph, in the form in which it is stored."""
+    if isinstance(graph, GraphBatch) and (len(graph) != 1 or graph.blank != Tokenizer.blank):
         raise ValueError(f"a supervision takes one frame graph, made for blank={Tokenizer.blank}")
-    given = graph if is_frames else as_arcs(graph, "the graph")
-    given.check_detached("stored")
-    arcs, finals = LabelGraph(trim(given)).to_arcs()
-    return {
-        "level": "frame" if is_frames else "label",
-        "arcs": [*map(list, arcs)],
-        "finals": [*map(list, finals.items())],
-    }
+    ragged = graph if isinstance(graph, GraphBatch) else as_arcs(graph, "the graph")
+    ragged.check_detached("stored")
+    arcs, finals = LabelGraph(trim(ragged)).to_arcs()
+    # Rows are lists, as they are when read back from JSON.
+    rows = {"arcs": [list(arc) for arc in arcs], "finals": [list(final) for final in finals.items()]}
+    return cast(StoredGraph, {"level": "frame" if isinstance(graph, GraphBatch) else "label", **rows})
 
 
-def graph_from_json(stored: dict[str, Any]) -> LabelGraph | GraphBatch:
+def graph_from_json(stored: StoredGraph) -> LabelGraph | GraphBatch:
+    """The label graph, or the batch of one frame graph, that `graph_to_json` stored."""
     try:
-        graph, level = LabelGraph.from_arcs(stored["arcs"], stored["finals"]), stored["level"]
+        graph = LabelGraph.from_arcs(stored["arcs"], stored["finals"])
+        level = stored["level"]
     except (KeyError, TypeError):
         raise ValueError('its graph needs "level", "arcs" and "finals"') from None
     if level == "label":

@@ -27,8 +27,12 @@ class CutOffSupervision(Unusable):
     advice = "make the cuts with trim_to_supervisions, or with longer windows"
 
 
+class WindowPlaceholder(SupervisionSegment):
+    """The supervision that is made up for a part of a recording that has none. It is stored like any other."""
+
+
 def as_utterances(cuts: Iterable[Cut], faults: UtteranceErrors | None = None) -> list[Cut]:
-    """`iter_utterances` as a list."""
+    """The utterances of ``cuts`` as a list; see `iter_utterances`."""
     return list(iter_utterances(cuts, faults))
 
 
@@ -60,7 +64,7 @@ class Trimmer:
         supervisions = cut.supervisions
         if not supervisions:
             self._whole.append(hash(cut.id))
-            return [cut.fill_supervision(add_empty=True)]
+            return [_with_placeholder(cut)]
         whole = []
         for supervision in supervisions:
             if min(_margins(cut, supervision)) < -_SLACK_SECONDS:
@@ -73,12 +77,12 @@ class Trimmer:
             return [cut] if not is_shared or self._is_new(cut, whole[0], None) else []
         if isinstance(cut, MixedCut):  # each mixture is audio of its own
             names = {supervision.id for supervision in whole}
-            kept = cut.filter_supervisions(lambda supervision: supervision.id in names)
+            filtered = cut.filter_supervisions(lambda supervision: supervision.id in names)
         else:
             twin = _twin_id(cut)
             new = [_within(cut, supervision) for supervision in whole if self._is_new(cut, supervision, twin)]
-            kept = replace(cut, supervisions=new)
-        return list(kept.trim_to_supervisions(keep_overlapping=False)) if kept.supervisions else []
+            filtered = replace(cut, supervisions=new)
+        return list(filtered.trim_to_supervisions(keep_overlapping=False)) if filtered.supervisions else []
 
     def cut_off(self) -> UtteranceErrors:
         """The supervisions that were whole in none of the cuts so far."""
@@ -99,7 +103,10 @@ class Trimmer:
             logger.warning("%d supervisions were left out, since no cut holds the whole of them", len(faults))
 
     def _is_new(self, cut: Cut, supervision: SupervisionSegment, twin: str | None) -> bool:
-        """A window that comes again is a deliberate copy, so a supervision counts as often as any one window."""
+        """Whether no other window has given this supervision.
+
+        A window that comes again is a deliberate copy, so a supervision counts as often as any one window does.
+        """
         identity = _identity(cut, supervision)
         window = hash((cut.start, cut.duration, supervision.start, twin))
         earlier = self._windows.get(identity, ())
@@ -107,8 +114,17 @@ class Trimmer:
         return earlier.count(window) == max(Counter(earlier).values(), default=0)
 
 
+def _with_placeholder(cut: Cut) -> Cut:
+    """Give a cut without supervisions one that has no text."""
+    filled = cut.fill_supervision(add_empty=True)
+    source = getattr(cut, "recording", None) or getattr(cut, "features", None)
+    if source is None or cut.duration >= source.duration - _SLACK_SECONDS:
+        return filled
+    return filled.map_supervisions(lambda supervision: WindowPlaceholder(**vars(supervision)))
+
+
 def _identity(cut: Cut, supervision: SupervisionSegment) -> int:
-    """Equal for one supervision in two windows. Its start is no part of that, since Shar does not keep it."""
+    """A hash that is equal for one supervision in two windows. It leaves out the start, which Shar does not keep."""
     transforms = getattr(getattr(cut, "recording", None), "transforms", None)
     labels = supervision.id, supervision.recording_id, supervision.text
     return hash((*labels, supervision.duration, str(supervision.channel), str(transforms)))
@@ -122,6 +138,7 @@ def _twin_id(cut: Cut) -> str | None:
 
 
 def _margins(cut: Cut, supervision: SupervisionSegment) -> tuple[float, float]:
+    """The seconds of the cut before and after the supervision, which are negative where it reaches outside."""
     return supervision.start, cut.duration - supervision.end
 
 
@@ -130,7 +147,7 @@ def _spans(cut: Cut, supervision: SupervisionSegment) -> bool:
 
 
 def _within(cut: Cut, supervision: SupervisionSegment) -> SupervisionSegment:
-    """Without the few milliseconds by which rounded times overshoot."""
+    """Clip the few milliseconds by which a supervision's rounded times overshoot its cut."""
     if supervision.start >= 0 and supervision.end <= cut.duration + _LHOTSE_SLACK_SECONDS:
         return supervision
     start = max(supervision.start, 0)
