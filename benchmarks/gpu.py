@@ -19,7 +19,7 @@ from harness import Row, machine, quartiles, shown
 from workloads import CHARACTERS, DESIGN, PIECES, Shape, Workload, nbest_lists, network_graphs, workload
 
 import gtc_k2 as gtc
-from gtc_k2.engines.choice import obstacles
+from gtc_k2.engines.choice import why_unavailable
 
 SHAPES = [*DESIGN, PIECES._replace(batch=128), CHARACTERS._replace(batch=128)]
 NETWORKS = [(PIECES, False), (CHARACTERS, False), (PIECES, True)]
@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("--skip-tests", action="store_true")
     parser.add_argument("--profile", action="store_true", help="also print each case's time by kernel")
     options = parser.parse_args()
-    if reason := obstacles("cuda")["cuda"]:
+    if reason := why_unavailable("cuda")["cuda"]:
         sys.exit(f"The CUDA engine cannot run: {reason}")
     suite = [sys.executable, "-m", "pytest", "-q", "--cuda-files", "-m", "cuda and not k2"]
     if not options.skip_tests and subprocess.run(suite, cwd=Path(__file__).parents[1]).returncode:

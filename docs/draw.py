@@ -6,7 +6,8 @@ from pathlib import Path
 DOCS = Path(__file__).parent
 
 for page in (DOCS / "loss.md", DOCS / "supervision.md"):
-    text, names = page.read_text(), {}
+    text = page.read_text(encoding="utf-8")
+    names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
     for name, ending in re.findall(r"\(images/(\w+)\.(svg|png)\)", text):
         path = DOCS / "images" / f"{name}.{ending}"

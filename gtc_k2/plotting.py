@@ -1,12 +1,11 @@
-"""Pictures, as matplotlib figures."""
-
-from typing import Any
+"""Plots of confusion networks and of frame posteriors, as matplotlib figures."""
 
 import torch
 from matplotlib.figure import Figure
 
+from gtc_k2.graphs.batch import GraphBatch, Label
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.core.fsa import is_fsa
+from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.symbols import Symbols, shown_name
 from gtc_k2.loss.gtc import frame_posteriors
 
@@ -18,14 +17,15 @@ _VISIBLE_POSTERIOR = 0.01
 
 
 def plot_network(network: ConfusionNetwork, symbols: Symbols | None = None, *, title: str = "") -> Figure:
-    """One bar per slot, divided among its entries, with the likeliest on top."""
+    """Plot a confusion network: one bar per slot, divided among its entries, with the likeliest on top."""
     slots = network.slots
     if len(slots) > MAX_SLOTS:
         raise ValueError(f"{len(slots)} slots are too many to plot; the limit is {MAX_SLOTS}")
     figure = Figure(figsize=(max(4.0, 1.15 * len(slots) + 1), 4), layout="constrained")
     axes = figure.subplots()
     for position, slot in enumerate(slots, 1):
-        top, total = 1.0, sum(slot.values()) or 1.0
+        top = 1.0
+        total = sum(slot.values()) or 1.0
         for rank, (token, weight) in enumerate(slot.items()):
             share = weight / total
             colour = "#eeeeee" if token is None else _SHADES[min(rank, len(_SHADES) - 1)]
@@ -41,9 +41,14 @@ def plot_network(network: ConfusionNetwork, symbols: Symbols | None = None, *, t
 
 
 def plot_posteriors(
-    log_probs: torch.Tensor, graph: Any, symbols: Symbols | None = None, *, blank: int | None = 0, title: str = ""
+    log_probs: torch.Tensor,
+    graph: "Label | GraphBatch | Fsa",
+    symbols: Symbols | None = None,
+    *,
+    blank: int | None = 0,
+    title: str = "",
 ) -> Figure:
-    """Which of a graph's alternatives each frame carries: a row per class, in the order of their peaks.
+    """Plot the posterior of each class at each frame under a graph: a row per class, in the order of their peaks.
 
     Args:
         log_probs: ``[frames, classes]``, of one utterance.

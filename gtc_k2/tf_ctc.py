@@ -48,25 +48,25 @@ def ctc_loss(
         output_delay: Leading frames to skip.
         engine: As in `gtc_loss`.
     """
-    given_scores = logits if inputs is None else inputs
-    if given_scores is None or (inputs is not None and logits is not None):
+    raw_scores = logits if inputs is None else inputs
+    if raw_scores is None or (inputs is not None and logits is not None):
         raise ValueError("give the scores as either inputs or logits")
-    scores, lengths = _batch_first(given_scores, sequence_length, time_major)
+    scores, lengths = _batch_first(raw_scores, sequence_length, time_major)
     if operator.index(output_delay) < 0:
         raise ValueError(f"output_delay must be 0 or more, not {output_delay}")
     if len(labels) != len(lengths):
         raise ValueError(f"there are {len(labels)} label lists for {len(lengths)} utterances")
     blank = scores.shape[2] - 1
     lengths = np.maximum(lengths - output_delay, 0)
-    given = [token_ids(tokens, f"item {item}") for item, tokens in enumerate(labels)]
-    transcripts = [_without_end_marks(tokens, blank, item) for item, tokens in enumerate(given)]
+    label_ids = [token_ids(tokens, f"item {item}") for item, tokens in enumerate(labels)]
+    transcripts = [_without_end_marks(tokens, blank, item) for item, tokens in enumerate(label_ids)]
     if preprocess_collapse_repeated:
         transcripts = [*map(_collapsed, transcripts)]
-    too_long = np.array([len(tokens) for tokens in given]) > lengths
+    too_long = np.array([len(tokens) for tokens in label_ids]) > lengths
     if too_long.any() and not ignore_longer_outputs_than_inputs:
         item = too_long.argmax()
         raise ValueError(
-            f"item {item} has {len(given[item])} labels but only {lengths[item]} frames; to skip such items, "
+            f"item {item} has {len(label_ids[item])} labels but only {lengths[item]} frames; to skip such items, "
             "set ignore_longer_outputs_than_inputs=True"
         )
     # An empty transcript over no frames has a loss and a gradient of 0.

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from gtc_k2.decoding.hypothesis import invalid_score, search_inputs
 from gtc_k2.engines.choice import choose_path_finder
-from gtc_k2.engines.inputs import beside
+from gtc_k2.engines.inputs import Lengths, to_device_of
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
@@ -26,11 +26,11 @@ from gtc_k2.native.openmp import fork_safe
 class Span(NamedTuple):
     """A token or a word over the frames from ``start`` up to ``end``.
 
-    ``confidence`` is the mean probability that the network gave its frames' classes. For a wildcard,
+    ``confidence`` is the mean probability that the acoustic model gave its frames' classes. For a wildcard,
     ``covered`` lists the likeliest tokens under it.
     """
 
-    label: Any
+    label: int | str
     start: int
     end: int
     confidence: float
@@ -39,55 +39,67 @@ class Span(NamedTuple):
 
 @dataclass(eq=False)
 class Alignment:
-    """``frames`` has a class per frame, under a wildcard the likeliest that it allows. ``score`` is the path's
-    log weight; if the graph has no path it is -inf, and there are no frames and no tokens."""
+    """The best path of one utterance through its graph.
+
+    ``frames`` has a class for each frame; under a wildcard, it is the likeliest one that the wildcard allows.
+    ``score`` is the path's log weight. If the graph has no path, that is -inf, and there are no frames or tokens.
+    """
 
     frames: list[int]
     score: float
-    _labels: np.ndarray = field(repr=False)  # the graph's own, wildcards included
+    _labels: np.ndarray = field(repr=False)  # as in the graph, wildcards included
     _starts: np.ndarray = field(repr=False)
     _scores: np.ndarray = field(repr=False)
     _blank: int | None = field(repr=False)
 
     @cached_property
     def tokens(self) -> list[Span]:
-        """A token lasts until the next one starts or the label changes."""
+        """The span of each token. A token lasts until the next one starts or the label changes."""
         if not self.frames:
             return []
         edges = np.flatnonzero(self._starts | (np.diff(self._labels, prepend=-1) != 0))
-        ends, labels = np.append(edges[1:], len(self.frames)), self._labels[edges]
+        ends = np.append(edges[1:], len(self.frames))
+        labels = self._labels[edges]
         means = np.add.reduceat(np.exp(self._scores), edges) / (ends - edges)
-        spoken = self._starts[edges] & (labels != blank_id(self._blank))
-        spans = map(Span, *(column[spoken].tolist() for column in (labels, edges, ends, means)))
-        return [span if span.label < RESERVED else self._covering(span) for span in spans]
+        is_token = self._starts[edges] & (labels != blank_id(self._blank))
+        rows = zip(*(column[is_token].tolist() for column in (labels, edges, ends, means)), strict=True)
+        return [Span(*row) if row[0] < RESERVED else self._covering(Span(*row)) for row in rows]
 
     def words(self, words: Words, spellings: Spellings | Lexicon, *, separator: int | None = None) -> list[Span]:
         """The words that were spoken, for a graph that `spell` made from these arguments."""
-        tokens = [span.label for span in self.tokens]
+        tokens = [int(span.label) for span in self.tokens]
         return self.grouped(Lexicon.of(spellings, separator).word_spans(WordGraph.of(words), tokens))
 
     def grouped(self, groups: Sequence[WordSpan]) -> list[Span]:
         """A span for each ``(label, first token, end token)``."""
         spans = []
         for label, first, end in groups:
-            if own := self.tokens[first:end]:
-                frames = [span.end - span.start for span in own]
-                confidence = sum(count * span.confidence for count, span in zip(frames, own, strict=True)) / sum(frames)
-                covered = tuple(token for span in own for token in span.covered)
-                spans.append(Span(label, own[0].start, own[-1].end, confidence, covered))
+            if tokens := self.tokens[first:end]:
+                frames = [span.end - span.start for span in tokens]
+                confidence = sum(count * span.confidence for count, span in zip(frames, tokens, strict=True)) / sum(
+                    frames
+                )
+                covered = tuple(token for span in tokens for token in span.covered)
+                spans.append(Span(label, tokens[0].start, tokens[-1].end, confidence, covered))
         return spans
 
     def _covering(self, span: Span) -> Span:
-        heard = (label for label, _ in groupby(self.frames[span.start : span.end]) if label != self._blank)
-        return span._replace(covered=tuple(heard))
+        tokens = (label for label, _ in groupby(self.frames[span.start : span.end]) if label != self._blank)
+        return span._replace(covered=tuple(tokens))
 
 
 @fork_safe
 def align(
-    log_probs: torch.Tensor, graphs: Graphs, input_lengths: Any = None, *, blank: int | None = 0, engine: str = "auto"
+    log_probs: torch.Tensor,
+    graphs: Graphs,
+    input_lengths: Lengths | None = None,
+    *,
+    blank: int | None = 0,
+    engine: str = "auto",
 ) -> list[Alignment]:
-    """The best path of each utterance. The arguments are those of `gtc_loss`, but k2 is no ``engine`` here.
+    """Forced alignment: the Viterbi path of each utterance through its graph.
 
+    The arguments are those of `gtc_loss`, except that ``engine`` cannot be ``"k2"``.
     Among equally good paths, each frame from the last to the first takes the highest-numbered state and
     then the lowest label. For a transcript, that starts and ends every token as early as it can.
     """
@@ -105,12 +117,15 @@ def align(
     counts = np.where(totals > -np.inf, lengths, 0)
     items, frames = spread(np.zeros_like(counts), counts)
     paths = paths[splits_of(lengths)[items] + frames]
-    labels, starts = batch.labels[paths], batch.origins[paths] >= 0
+    labels = batch.labels[paths]
+    starts = batch.origins[paths] >= 0
     classes = _classes(labels, scores, items, frames, blank)
-    listed, own, splits = classes.tolist(), _picked(scores, items, frames, classes), splits_of(counts).tolist()
+    frame_classes = classes.tolist()
+    frame_scores = _picked(scores, items, frames, classes)
+    splits = splits_of(counts).tolist()
     parts = map(slice, splits, splits[1:])
     return [
-        Alignment(listed[part], total, labels[part], starts[part], own[part], blank)
+        Alignment(frame_classes[part], total, labels[part], starts[part], frame_scores[part], blank)
         for part, total in zip(parts, totals.tolist(), strict=True)
     ]
 
@@ -119,13 +134,15 @@ def _classes(
     labels: np.ndarray, scores: torch.Tensor, items: np.ndarray, frames: np.ndarray, blank: int | None
 ) -> np.ndarray:
     """Each frame's class: its label or, under a wildcard, the likeliest of those that the wildcard reads."""
-    wild = np.flatnonzero(labels >= RESERVED)
-    allowed, own, classes = _picked(scores, items[wild], frames[wild]), labels[wild], labels.copy()
-    if blank is not None and len(wild):
-        allowed[own != WILDCARD, blank] = -np.inf
-    excepting = np.flatnonzero(own >= ANY_FRAME_EXCEPT)
-    allowed[excepting, own[excepting] - ANY_FRAME_EXCEPT] = -np.inf
-    classes[wild] = allowed.argmax(1)
+    wild_frames = np.flatnonzero(labels >= RESERVED)
+    allowed = _picked(scores, items[wild_frames], frames[wild_frames])
+    wildcards = labels[wild_frames]
+    classes = labels.copy()
+    if blank is not None and len(wild_frames):
+        allowed[wildcards != WILDCARD, blank] = -np.inf
+    excepting = np.flatnonzero(wildcards >= ANY_FRAME_EXCEPT)
+    allowed[excepting, wildcards[excepting] - ANY_FRAME_EXCEPT] = -np.inf
+    classes[wild_frames] = allowed.argmax(1)
     return classes
 
 
@@ -133,4 +150,4 @@ def _picked(scores: torch.Tensor, *indexes: np.ndarray) -> np.ndarray:
     """``scores[indexes]`` as a new array, which is all that leaves a GPU."""
     if scores.is_cpu:
         return scores.numpy()[indexes]
-    return scores[tuple(beside(scores, index).long() for index in indexes)].cpu().numpy()
+    return scores[tuple(to_device_of(scores, index).long() for index in indexes)].cpu().numpy()

@@ -1,12 +1,11 @@
 """What searches take and return."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 
-from gtc_k2.engines.inputs import check_blank, frame_counts
+from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,9 @@ class Hypothesis:
     grammar_score: float = 0.0
 
 
-def search_inputs(log_probs: torch.Tensor, input_lengths: Any, blank: int | None) -> tuple[torch.Tensor, np.ndarray]:
+def search_inputs(
+    log_probs: torch.Tensor, input_lengths: Lengths | None, blank: int | None
+) -> tuple[torch.Tensor, np.ndarray]:
     """Checked scores in at least single precision, and the lengths."""
     lengths = frame_counts(log_probs, input_lengths)
     check_blank(blank, log_probs.shape[2])
@@ -27,4 +28,5 @@ def search_inputs(log_probs: torch.Tensor, input_lengths: Any, blank: int | None
 
 
 def invalid_score(item: int) -> ValueError:
+    """The error for an item whose scores cannot be searched."""
     return ValueError(f"item {item} has a score of NaN or +inf")

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
 from gtc_k2.engines.cpu.engine import losses
+from gtc_k2.engines.inputs import Lengths
 from gtc_k2.engines.job import Job
 from gtc_k2.engines.preparation import frame_graphs
 from gtc_k2.graphs.batch import GraphBatch, Label
@@ -19,7 +19,7 @@ from gtc_k2.native.openmp import fork_safe
 def rescore(
     log_probs: torch.Tensor,
     lists: Sequence[Sequence[Hypothesis]],
-    input_lengths: Any = None,
+    input_lengths: Lengths | None = None,
     *,
     blank: int = 0,
     merge_repeated: bool = True,
@@ -35,7 +35,8 @@ def rescore(
         if np.isnan(totals).any():
             raise invalid_score(item)
         rescored = [
-            replace(h, score=total + h.grammar_score) for h, total in zip(hypotheses, totals.tolist(), strict=True)
+            replace(hypothesis, score=total + hypothesis.grammar_score)
+            for hypothesis, total in zip(hypotheses, totals.tolist(), strict=True)
         ]
         results.append(sorted(rescored, key=lambda hypothesis: -hypothesis.score))
     return results
@@ -45,6 +46,7 @@ def label_scores(
     log_probs: torch.Tensor, labels: Sequence[Label], blank: int = 0, merge_repeated: bool = True
 ) -> np.ndarray:
     """The log weight of each label for one utterance's ``[frames, classes]``."""
-    count, shared = len(labels), log_probs.cpu().expand(len(labels), -1, -1)
+    count = len(labels)
+    shared = log_probs.cpu().expand(len(labels), -1, -1)
     graphs, _ = frame_graphs(GraphBatch.build(labels, blank=blank, merge_repeated=merge_repeated), blank, shared)
     return -losses(shared, Job(graphs, np.full(count, len(log_probs)), np.full(count, -1.0))).numpy(force=True)

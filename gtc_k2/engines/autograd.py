@@ -24,7 +24,7 @@ def special_backward(
     """
     if _has_memory(upstream):
         # For create_graph=True the gradient is marked, so that differentiating it is an error and not zero.
-        marked = torch.autograd.function.once_differentiable(lambda ctx, given: backward(ctx, given.detach()))
+        marked = torch.autograd.function.once_differentiable(lambda ctx, gradient: backward(ctx, gradient.detach()))
         return marked(ctx, upstream.detach().requires_grad_())
     # jacobian(vectorize=True) hides a batch of upstream gradients in one tensor, which only torch's operations
     # can read. An item's gradient is proportional to its upstream, so the kernels run once, for 1.

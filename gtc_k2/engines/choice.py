@@ -13,7 +13,7 @@ from gtc_k2.engines.job import Engine, PathFinder
 ENGINES: dict[str, Engine] = {"fused": fused_engine.losses, "k2": k2_engine.losses}
 
 
-def obstacles(device: torch.device | str) -> dict[str, str | None]:
+def why_unavailable(device: torch.device | str) -> dict[str, str | None]:
     """For each engine's name, why it cannot take tensors on ``device``, or None if it can."""
     device = torch.device(device)
     return {"fused": None, "cuda": cuda_support.why_unavailable(device), "k2": k2_engine.why_unavailable(device)}

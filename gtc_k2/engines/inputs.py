@@ -57,10 +57,10 @@ def check_blank(blank: int | None, classes: int) -> None:
 def without_padding(scores: torch.Tensor, lengths: np.ndarray) -> torch.Tensor:
     """Zero the padding, which may hold NaN, before operations that would read it."""
     padding = np.arange(scores.shape[1]) >= lengths[:, None]
-    return scores.masked_fill(beside(scores, padding)[:, :, None], 0.0) if padding.any() else scores
+    return scores.masked_fill(to_device_of(scores, padding)[:, :, None], 0.0) if padding.any() else scores
 
 
-def beside(scores: torch.Tensor, array: np.ndarray) -> torch.Tensor:
+def to_device_of(scores: torch.Tensor, array: np.ndarray) -> torch.Tensor:
     """``array`` on the scores' device, without waiting for the work that is queued on a GPU."""
     tensor = torch.from_numpy(array)
     return tensor.pin_memory().to(scores.device, non_blocking=True) if scores.is_cuda else tensor.to(scores.device)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import torch
 
-from gtc_k2.engines.inputs import beside, check_blank, without_padding
+from gtc_k2.engines.inputs import check_blank, to_device_of, without_padding
 from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, GARBAGE, PAUSE, RESERVED, WILDCARD
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.graphs.core.semiring import log_add, log_sum
@@ -35,17 +35,17 @@ def with_derived_columns(
     values = values.log_softmax(2) if from_logits else values
     # A NaN in a class that no graph reads must not reach other items' gradients through these columns.
     idle = ~np.isin(np.arange(batch), items)
-    read = values.masked_fill(beside(values, idle)[:, None, None], 0.0) if idle.any() else values
+    read = values.masked_fill(to_device_of(values, idle)[:, None, None], 0.0) if idle.any() else values
     return torch.cat([values, _derived(read, wanted, blank)], 2), labels
 
 
 def _derived(scores: torch.Tensor, reserved: np.ndarray, blank: int | None) -> torch.Tensor:
     """``[batch, frames, columns]`` for the ``[batch, columns]`` labels ``reserved``."""
-    wanted = beside(scores, reserved)[:, None, :]
+    wanted = to_device_of(scores, reserved)[:, None, :]
     tokens = scores
     blank_score = torch.full_like(scores[:, :, :1], -math.inf)
     if blank is not None:
-        tokens = scores.index_fill(2, beside(scores, np.array([blank], np.int64)), -math.inf)
+        tokens = scores.index_fill(2, to_device_of(scores, np.array([blank], np.int64)), -math.inf)
         blank_score = scores[:, :, blank, None]
     non_blank = log_sum(tokens)[:, :, None]
     derived = torch.where(wanted == ANY_FRAME, non_blank, log_add(non_blank, blank_score))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ import torch
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.topology import MaxRepeats, MinRepeats, topology
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.core.checks import checked_weights, token_ids
+from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_ids
 from gtc_k2.graphs.core.drawing import draw
 from gtc_k2.graphs.core.fsa import Fsa, import_k2, is_fsa, read_fsa, read_label_fsa, to_fsa_vec
 from gtc_k2.graphs.core.labels import FINAL, swap_blank
@@ -22,8 +22,11 @@ from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, one_graph
 from gtc_k2.graphs.label_graph import LabelGraph, Weight
 from gtc_k2.native.jit import kernel
 
-Label = Sequence[int] | torch.Tensor | ConfusionNetwork | LabelGraph
-Labels = Any  # a sequence of Label or k2.Fsa, or a label-level FsaVec
+if TYPE_CHECKING:
+    import graphviz
+
+Label = Tokens | ConfusionNetwork | LabelGraph
+Labels: TypeAlias = "Sequence[Label | Fsa] | torch.Tensor | Fsa"  # one item for each utterance, or an FsaVec
 
 
 @dataclass(eq=False)
@@ -61,12 +64,12 @@ class GraphBatch(RaggedArcs):
             max_repeats: The most, if there is a limit, or ``{token: most}``.
             merge_repeated: If false, each token takes one frame and equal neighbours need no blank.
         """
-        rules = topology(blank, min_repeats, max_repeats, merge_repeated)
-        arcs, origins = rules.expand(remove_epsilons(_label_arcs(labels, blank)))
-        return cls(**vars(arcs), origins=origins, blank=rules.blank)
+        token_topology = topology(blank, min_repeats, max_repeats, merge_repeated)
+        arcs, origins = token_topology.expand(remove_epsilons(_label_arcs(labels, blank)))
+        return cls(**vars(arcs), origins=origins, blank=token_topology.blank)
 
     @classmethod
-    def join(cls, items: Sequence[Any], **options: Any) -> "GraphBatch":
+    def join(cls, items: "Sequence[Label | Fsa | GraphBatch]", **options: Any) -> "GraphBatch":
         """`build` for a list in which some items are batches of frame graphs, which are taken as they are."""
         if not any(isinstance(item, GraphBatch) for item in items):
             return cls.build(items, **options)
@@ -95,7 +98,8 @@ class GraphBatch(RaggedArcs):
             edges: ``(from, to, log weight)``.
             blanks: The classes that are not tokens.
         """
-        classes, arcs = token_ids(labels, "labels").tolist(), []
+        classes = token_ids(labels, "labels").tolist()
+        arcs = []
         end = len(classes) + 1
         for index, (source, destination, weight) in enumerate(edges):
             if not (0 <= source < end and 0 < destination <= end):
@@ -111,22 +115,23 @@ class GraphBatch(RaggedArcs):
 
     @classmethod
     def from_frame_arcs(cls, arcs: RaggedArcs, blanks: Sequence[int]) -> "GraphBatch":
-        """Frame graphs that do not say which arcs start a token: all but blanks and self-loops then do."""
+        """A batch from the arcs of frame graphs, in which every arc but blanks and self-loops starts a token."""
         starts = ~np.isin(arcs.labels, blanks) & (arcs.sources() != arcs.destinations)
-        return cls._marked(arcs, starts, blanks[0] if blanks else None)
+        return cls._with_token_starts(arcs, starts, blanks[0] if blanks else None)
 
     @classmethod
-    def _marked(cls, arcs: RaggedArcs, starts: np.ndarray, blank: int | None) -> "GraphBatch":
+    def _with_token_starts(cls, arcs: RaggedArcs, starts: np.ndarray, blank: int | None) -> "GraphBatch":
         origins = np.where(starts, np.arange(arcs.num_arcs, dtype=np.int32), np.int32(-1))
         return cls(**vars(arcs), origins=origins, blank=blank)
 
     @classmethod
     def from_fsa(cls, fsa: Fsa) -> "GraphBatch":
         """Read a frame-level Fsa or FsaVec. Its ``aux_labels``, if any, tell which arcs start a token."""
-        arcs, blank = read_fsa(fsa, "frame"), getattr(fsa, "blank", 0)
+        arcs = read_fsa(fsa, "frame")
+        blank = getattr(fsa, "blank", 0)
         outputs = getattr(fsa, "aux_labels", None)
         if isinstance(outputs, torch.Tensor):
-            return cls._marked(arcs, outputs.cpu().numpy() != 0, blank)
+            return cls._with_token_starts(arcs, outputs.cpu().numpy() != 0, blank)
         return cls.from_frame_arcs(arcs, [] if blank is None else [blank])
 
     def to_fsa(self, **arc_attributes: torch.Tensor) -> Fsa:
@@ -135,7 +140,7 @@ class GraphBatch(RaggedArcs):
         outputs = torch.from_numpy(swap_blank(self.labels, self.blank) * starts)
         return to_fsa_vec(self, aux_labels=outputs, level="frame", blank=self.blank, **arc_attributes)
 
-    def draw(self, symbols: Symbols | None = None, item: int = 0) -> Any:
+    def draw(self, symbols: Symbols | None = None, item: int = 0) -> "graphviz.Digraph":
         """One item's graph as a ``graphviz.Digraph``."""
         return draw(self.select(np.array([range(len(self))[item]])), symbols)
 
@@ -154,7 +159,7 @@ def gtc_graph(
     max_repeats: MaxRepeats = None,
     merge_repeated: bool = True,
 ) -> Fsa:
-    """`GraphBatch.build` as a k2 FsaVec."""
+    """Frame graphs as a k2 FsaVec. The arguments are those of `GraphBatch.build`."""
     import_k2()
     return GraphBatch.build(
         labels, blank=blank, min_repeats=min_repeats, max_repeats=max_repeats, merge_repeated=merge_repeated
@@ -181,7 +186,7 @@ def _label_arcs(labels: Labels, blank: int | None) -> RaggedArcs:
     return concatenate(batches)
 
 
-def _item_arcs(item: Label | Fsa, owner: str, blank: int | None) -> RaggedArcs | np.ndarray:
+def _item_arcs(item: "Label | Fsa", owner: str, blank: int | None) -> RaggedArcs | np.ndarray:
     """A graph's arcs, or the ids of a plain transcript."""
     try:
         if isinstance(item, ConfusionNetwork):

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,14 +11,16 @@ import torch
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons, remove_epsilons_with_arc_map
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.algorithms.trimming import trim_with_arc_map
-from gtc_k2.graphs.core.checks import checked_weights, log_weights, token_id, token_ids
+from gtc_k2.graphs.core.checks import Scores, Weight, checked_weights, log_weights, token_id, token_ids
 from gtc_k2.graphs.core.drawing import draw, notebook_svg
 from gtc_k2.graphs.core.fsa import Fsa, from_k2_labels, outside_inference_mode, read_label_fsa, to_fsa_vec, to_k2_labels
 from gtc_k2.graphs.core.labels import EPSILON, FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list, take
 from gtc_k2.graphs.core.symbols import Symbols
 
-Weight = float | torch.Tensor
+if TYPE_CHECKING:
+    import graphviz
+
 NO_OUTPUT = 0
 
 
@@ -35,16 +37,16 @@ class LabelGraph:
 
     @property
     def num_states(self) -> int:
-        """The number of states without epsilons, which is what the loss pays for and what `to_fsa` has."""
-        return int(self._plain.state_splits[1])
+        """The number of states without epsilons, which sets the cost of the loss and is what `to_fsa` has."""
+        return int(self._epsilon_free.state_splits[1])
 
     @property
     def num_arcs(self) -> int:
         """The number of arcs without epsilons, with one for each final state."""
-        return self._plain.num_arcs
+        return self._epsilon_free.num_arcs
 
     @property
-    def _plain(self) -> RaggedArcs:
+    def _epsilon_free(self) -> RaggedArcs:
         return remove_epsilons(self.arcs)
 
     def __repr__(self) -> str:
@@ -59,13 +61,14 @@ class LabelGraph:
         arcs: Iterable[tuple[int, int, int | None, Weight]],
         finals: Mapping[int, Weight] | Iterable[tuple[int, Weight]],
     ) -> "LabelGraph":
-        """Any acceptor that starts in state 0.
+        """A graph from the arcs of any acceptor that starts in state 0.
 
         Args:
             arcs: ``(source, destination, token, log weight)``, where the token None is an epsilon.
             finals: The log weight of ending in each final state.
         """
-        rows, weights = [], []
+        rows = []
+        weights = []
         for index, arc in enumerate(arcs):
             if len(arc) != 4:
                 raise ValueError(f"arc {index} must be (source, destination, token, log weight), not {arc!r}")
@@ -85,9 +88,9 @@ class LabelGraph:
 
     @classmethod
     def from_nbest(
-        cls, transcripts: Sequence[Sequence[int]], scores: Any = None, *, scale: float = 1.0
+        cls, transcripts: Sequence[Sequence[int]], scores: Scores | None = None, *, scale: float = 1.0
     ) -> "LabelGraph":
-        """Exactly these transcripts, each weighing ``softmax(scale * scores)``. Duplicates add up."""
+        """An N-best graph: exactly these transcripts, each weighing ``softmax(scale * scores)``. Duplicates add up."""
         weights = log_weights(len(transcripts), scores, scale)
         children: dict[tuple[int, int], int] = {}  # a prefix tree
         ends = []
@@ -110,12 +113,13 @@ class LabelGraph:
 
     @classmethod
     def from_k2_labels(cls, arcs: RaggedArcs, blank: int | None) -> "LabelGraph":
+        """The graph of arcs that are labelled as in k2, where 0 is epsilon and ``blank`` stands for token 0."""
         return cls(replace(arcs, labels=from_k2_labels(arcs.labels, blank))) if arcs.num_arcs else cls.from_arcs([], {})
 
     @outside_inference_mode
     def to_fsa(self, blank: int | None = 0) -> Fsa:
         """An arc-sorted ``k2.Fsa`` without epsilons or arcs into its start. Ids 0 and ``blank`` trade places."""
-        arcs = with_unentered_start(self._plain)
+        arcs = with_unentered_start(self._epsilon_free)
         return to_fsa_vec(replace(arcs, labels=to_k2_labels(arcs.labels, blank)), level="label", blank=blank)[0]
 
     def outputs(self) -> np.ndarray:
@@ -123,7 +127,7 @@ class LabelGraph:
         return np.where(self.arcs.labels == FINAL, FINAL, NO_OUTPUT) if self.aux_labels is None else self.aux_labels
 
     def without_epsilons(self) -> "LabelGraph":
-        """The same weight for every sequence and its outputs, with routes through epsilons summed."""
+        """Epsilon removal: every sequence keeps its weight and its outputs, and routes through epsilons are summed."""
         return self._mapped(*remove_epsilons_with_arc_map(self.arcs))
 
     def trimmed(self) -> "LabelGraph":
@@ -145,14 +149,14 @@ class LabelGraph:
         return arcs, finals
 
     def optimize(self, max_states: int | None = None) -> "LabelGraph":
-        """The same weight for every sequence, without epsilons and with no more `num_states` or `num_arcs`.
+        """An equivalent acceptor without epsilons, and with no more `num_states` or `num_arcs`.
 
         The result is deterministic and minimal unless that is larger, or determinizing needs more than
-        ``max_states`` states (by default about four times the graph's own).
+        ``max_states`` states (by default about four times `num_states`).
         """
         return LabelGraph(optimize(self.arcs, max_states)[0])
 
-    def draw(self, symbols: Symbols | None = None) -> Any:
+    def draw(self, symbols: Symbols | None = None) -> "graphviz.Digraph":
         """A ``graphviz.Digraph``, which a notebook shows and whose ``render`` writes a picture."""
         return draw(self.arcs, symbols)
 

@@ -16,6 +16,8 @@ _TOLERANCE = 1e-3
 
 @dataclass
 class Findings:
+    """The doctor's report. Its fields are the keys of ``gtc-k2 doctor --json``."""
+
     versions: dict[str, str | None]
     device: str | None = None
     engines: dict[str, str] = field(default_factory=dict)
@@ -24,6 +26,7 @@ class Findings:
 
 
 def examine(device: str) -> Findings:
+    """Check the installed packages, and the engines on ``device``."""
     findings = Findings({"python": platform.python_version()} | {name: _version(name) for name in _PACKAGES})
     for package in ("torch", "numba", "soundfile", "lhotse"):
         try:
@@ -46,22 +49,23 @@ def examine(device: str) -> Findings:
     return findings
 
 
-def _examine_engines(findings: Findings, name: str) -> None:
+def _examine_engines(findings: Findings, device_name: str) -> None:
     import torch
 
     try:
         torch.zeros(1).numpy()
     except RuntimeError:
-        return findings.problems.append(f"torch {torch.__version__} cannot use this NumPy: pip install 'numpy<2'")
-    from gtc_k2.engines.choice import fastest_engine, obstacles
+        findings.problems.append(f"torch {torch.__version__} cannot use this NumPy: pip install 'numpy<2'")
+        return
+    from gtc_k2.engines.choice import fastest_engine, why_unavailable
     from gtc_k2.experiment.process_group import choose_device
     from gtc_k2.installation.agreement import disagreement
 
-    device = choose_device(name)
+    device = choose_device(device_name)
     findings.device = f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
-    for engine, obstacle in obstacles(device).items():
-        if obstacle:
-            findings.engines[engine] = f"not usable: {obstacle.split(' (')[0]}"
+    for engine, reason in why_unavailable(device).items():
+        if reason:
+            findings.engines[engine] = f"not usable: {reason.split(' (')[0]}"
             continue
         try:
             difference = disagreement(engine, device)

@@ -98,12 +98,12 @@ def _transcripts(
     targets: torch.Tensor, target_lengths: Lengths, batch: int, batched: bool, classes: int
 ) -> tuple[RaggedArcs, np.ndarray]:
     """The targets as label graphs, and their lengths. Padding may hold anything."""
-    given = targets if isinstance(targets, torch.Tensor) else torch.as_tensor(targets)
-    if given.is_floating_point():
-        if (given.frac().abs() > 0).any():
-            raise ValueError(f"targets must be whole numbers, not {given[given.frac().abs() > 0][0].item()}")
-        given = given.long()
-    tokens = np.ascontiguousarray((given if given.is_cpu else given.cpu()).numpy(), np.int64)
+    target_ids = targets if isinstance(targets, torch.Tensor) else torch.as_tensor(targets)
+    if target_ids.is_floating_point():
+        if (target_ids.frac().abs() > 0).any():
+            raise ValueError(f"targets must be whole numbers, not {target_ids[target_ids.frac().abs() > 0][0].item()}")
+        target_ids = target_ids.long()
+    tokens = np.ascontiguousarray((target_ids if target_ids.is_cpu else target_ids.cpu()).numpy(), np.int64)
     padded = not batched or (tokens.ndim == 2 and len(tokens) == batch)
     counts = whole_numbers(target_lengths, "target_lengths", batch, tokens.shape[-1] if padded else tokens.size)
     if not padded and tokens.shape != (counts.sum(),):

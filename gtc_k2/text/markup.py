@@ -39,15 +39,17 @@ def pieces(text: str, star: bool = True) -> list[str | Mark]:
     """The normalised words of ``text`` and its marks, in order. ``star`` says whether a lone ``*`` is a wildcard."""
     if not _MAY_BE_MARKED.search(text):
         return [*split_words(text)]
-    text, start, depth = normalize(text), 0, 0
-    found: list[str | Mark] = []
+    text = normalize(text)
+    start = 0
+    depth = 0
+    transcript: list[str | Mark] = []
     for position in [*_alternation_delimiters(text), len(text)]:
-        found += _words_and_wildcards(text[start:position].split(), star, depth > 0)
+        transcript += _words_and_wildcards(text[start:position].split(), star, depth > 0)
         if position < len(text):
-            found.append(Mark(text[position]))
+            transcript.append(Mark(text[position]))
             depth += (text[position] == "{") - (text[position] == "}")
         start = position + 1
-    return found
+    return transcript
 
 
 def word_or_wildcard(word: str, star: bool = True) -> str | Mark:
@@ -69,7 +71,7 @@ def words_in(text: str, star: bool = True) -> list[str]:
 
 @dataclass
 class MarkupCounts:
-    """For each kind of mark, and of text that looks like one, how many utterances have it and the first of them."""
+    """Counts of the utterances that have each kind of mark, or text that looks like one, with a first example."""
 
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
@@ -91,7 +93,7 @@ def _kinds(text: str) -> list[str]:
         plain, starred = pieces(text, star=False), pieces(text)
     except ValueError:
         return []  # whatever spells it will name it
-    has = {
+    presence = {
         ALTERNATIONS: Mark.OPEN in plain,
         ANY_STRETCHES: Mark.ANY_STRETCH in plain,
         ANY_TOKENS: Mark.ANY_TOKEN in plain,
@@ -99,11 +101,11 @@ def _kinds(text: str) -> list[str]:
         LONE_STARS: plain != starred,
         LOOK_ALIKES: any(isinstance(piece, str) and {*piece} & {*"{}*"} for piece in starred),
     }
-    return [kind for kind, is_there in has.items() if is_there]
+    return [kind for kind, is_there in presence.items() if is_there]
 
 
 def _alternation_delimiters(text: str) -> list[int]:
-    """The positions of the braces that hold a slash of their own, and of those slashes."""
+    """The positions of the braces that directly hold a slash, and of those slashes."""
     groups: list[list[int]] = []
     positions: list[int] = []
     for match in _DELIMITER.finditer(text):

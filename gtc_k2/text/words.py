@@ -1,4 +1,4 @@
-"""Where text enters: its Unicode form, and what separates its words. graphs/markup.py says what is markup.
+"""Where text enters: its Unicode form, and what separates its words. markup.py says what is markup.
 
 Files keep their text as it was typed, so whatever compares, counts or spells words gets them from here. Ids and
 paths never pass through, since a file name must match byte for byte.

@@ -11,7 +11,7 @@ from packaging.tags import sys_tags
 from tones import command
 
 from gtc_k2.engines import choice
-from gtc_k2.installation.k2_builds import Torch, matching_wheel
+from gtc_k2.installation.k2_builds import TorchBuild, matching_wheel
 
 TAG = str(next(sys_tags()))
 
@@ -34,11 +34,11 @@ def test_the_newest_build_for_this_python_and_torch_is_chosen(tmp_path):
         f"k2-1.24.4.dev20260101+cuda11.8.torch2.10.0-{TAG}.whl",
         "k2-1.24.4.dev20260101+cuda11.8.torch2.1.0-cp38-cp38-win_amd64.whl",
     )
-    assert matching_wheel(page, Torch("2.1.0", "cuda11.8")) == (tmp_path / wanted).as_uri()
+    assert matching_wheel(page, TorchBuild("2.1.0", "cuda11.8")) == (tmp_path / wanted).as_uri()
     with pytest.raises(ValueError, match=r"no k2 for torch 2\.2\.0 .cpu.*2\.10\.0 .cuda11\.8.*--torch"):
-        matching_wheel(page, Torch("2.2.0", "cpu"))
+        matching_wheel(page, TorchBuild("2.2.0", "cpu"))
     with pytest.raises(ValueError, match="cannot be read"):
-        matching_wheel((tmp_path / "missing.html").as_uri(), Torch("2.2.0", "cpu"))
+        matching_wheel((tmp_path / "missing.html").as_uri(), TorchBuild("2.2.0", "cpu"))
 
 
 def test_a_build_from_a_page_is_installed_and_torch_stays(tmp_path):
@@ -69,17 +69,17 @@ def test_a_build_from_a_page_is_installed_and_torch_stays(tmp_path):
 
 def test_the_doctor_checks_each_usable_engine(monkeypatch):
     monkeypatch.setattr("gtc_k2.installation.agreement._SHAPES", [(20, 4)])  # the CUDA engine may be interpreted
-    found = json.loads(command("doctor", "--json", "--device", "cpu"))
-    assert (found["problems"], found["versions"]["python"]) == ([], sys.version.split()[0])
-    assert found["engines"]["fused"].startswith("usable")
-    assert found["engines"]["cuda"].startswith("not usable" if choice.obstacles("cpu")["cuda"] else "usable")
-    assert found["engines"]["k2"].startswith("usable" if found["versions"]["k2"] else "not usable")
+    findings = json.loads(command("doctor", "--json", "--device", "cpu"))
+    assert (findings["problems"], findings["versions"]["python"]) == ([], sys.version.split()[0])
+    assert findings["engines"]["fused"].startswith("usable")
+    assert findings["engines"]["cuda"].startswith("not usable" if choice.why_unavailable("cpu")["cuda"] else "usable")
+    assert findings["engines"]["k2"].startswith("usable" if findings["versions"]["k2"] else "not usable")
 
 
 def test_the_doctor_finds_a_wrong_engine(monkeypatch):
     from gtc_k2.installation.doctor import examine
 
     fused = choice.ENGINES["fused"]
-    monkeypatch.setattr(choice, "obstacles", lambda device: {"fused": None})
+    monkeypatch.setattr(choice, "why_unavailable", lambda device: {"fused": None})
     monkeypatch.setitem(choice.ENGINES, "fused", lambda scores, job: fused(torch.roll(scores, 1, 2), job))
     assert examine("cpu").problems[0].startswith("the fused engine is wrong")

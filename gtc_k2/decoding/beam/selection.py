@@ -63,15 +63,15 @@ def _ranked(candidates: Candidates, count: int, rank: int) -> tuple[float, int]:
 
 @inlined
 def keep_best(candidates: Candidates, count: int, most: int) -> float:
-    """Move the best ``most`` of ``count`` to the front, earlier ones winning ties. Returns the lowest kept."""
+    """Move the best ``most`` of ``count`` to the front, earlier ones winning ties. Returns their lowest score."""
     prefixes, steps, p_blank, p_non_blank, totals, _, _ = candidates
     lowest, ties = _ranked(candidates, count, most)
-    kept = 0
+    survivors = 0
     for index in range(count):
         total = totals[index]
-        put(candidates, kept, prefixes[index], steps[index], p_blank[index], p_non_blank[index], total)
+        put(candidates, survivors, prefixes[index], steps[index], p_blank[index], p_non_blank[index], total)
         ties -= total == lowest
-        kept += (total > lowest) | ((total == lowest) & (ties >= 0))
+        survivors += (total > lowest) | ((total == lowest) & (ties >= 0))
     return lowest
 
 

@@ -1,4 +1,13 @@
-"""Epsilon removal in the log semiring: routes through epsilons are summed, where k2 keeps the best."""
+"""Epsilon removal in the log semiring: routes through epsilons are summed, where k2 keeps the best.
+
+The epsilon closure ``C[p, q]`` is the summed weight of all epsilon routes from state ``p`` to state ``q``:
+
+    C[p, p] = 0
+    C[p, q] = logsumexp over epsilon arcs (r, q, w) of  C[p, r] + w
+
+Each labelled arc ``(q, d, label, w)`` then gives an arc ``(p, d, label, C[p, q] + w)``. The recurrence needs
+epsilons without cycles, so epsilon_cycles.py replaces those first.
+"""
 
 from dataclasses import replace
 
@@ -13,7 +22,7 @@ from gtc_k2.graphs.core.traversal import full, longest_runs
 from gtc_k2.native.jit import helper, kernel
 
 MAX_ADDED_ARCS = 1_000_000
-_GROWTH = 20  # a large graph may still gain this many times its own arcs
+_GROWTH = 20  # a large graph may still gain this many times as many arcs as it has
 
 
 def remove_epsilons(graphs: RaggedArcs) -> RaggedArcs:
@@ -25,12 +34,12 @@ def remove_epsilons_with_arc_map(graphs: RaggedArcs) -> tuple[RaggedArcs, np.nda
     """`remove_epsilons`, and for each new arc, the index of the labelled arc of ``graphs`` that it copies."""
     arc_map = np.arange(graphs.num_arcs)
     while (graphs.labels == EPSILON).any():
-        graphs, kept = trim_with_arc_map(graphs)
-        graphs, copied = _with_fewer_epsilons(graphs)
-        arc_map = arc_map[kept[copied]]  # a new epsilon maps to any arc, and is gone by the end
+        graphs, trim_map = trim_with_arc_map(graphs)
+        graphs, copy_map = _with_fewer_epsilons(graphs)
+        arc_map = arc_map[trim_map[copy_map]]  # a new epsilon maps to any arc, and is gone by the end
         if not (graphs.labels == EPSILON).any():
-            graphs, kept = trim_with_arc_map(graphs)
-            arc_map = arc_map[kept]
+            graphs, trim_map = trim_with_arc_map(graphs)
+            arc_map = arc_map[trim_map]
     return graphs, arc_map
 
 
@@ -44,7 +53,7 @@ def _with_fewer_epsilons(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
         from gtc_k2.graphs.algorithms.epsilon_cycles import open_cycles  # SciPy is slow to import
 
         return open_cycles(graphs)
-    bypassed = _bypass_passages(graphs, epsilons, epsilon_splits, targets)
+    bypassed = _bypass_epsilon_states(graphs, epsilons, epsilon_splits, targets)
     if bypassed is not None:
         return bypassed, np.arange(graphs.num_arcs)
 
@@ -60,7 +69,8 @@ def _with_fewer_epsilons(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
     check_batch_size(degrees.sum())
     pairs, ranks = spread(labelled_splits[reached], degrees)
     arcs = np.flatnonzero(graphs.labels != EPSILON)[ranks]
-    scores, arc_splits = take(weights, pairs) + take(graphs.scores, arcs), splits_of(degrees)[reach_splits]
+    scores = take(weights, pairs) + take(graphs.scores, arcs)
+    arc_splits = splits_of(degrees)[reach_splits]
     return RaggedArcs(graphs.state_splits, arc_splits, graphs.destinations[arcs], graphs.labels[arcs], scores), arcs
 
 
@@ -72,34 +82,36 @@ def _epsilon_arcs(graphs: RaggedArcs) -> tuple[np.ndarray, np.ndarray, np.ndarra
 
 
 def _first_states(graphs: RaggedArcs) -> np.ndarray:
+    """For each arc, the number within the batch of its graph's start state."""
     return np.repeat(graphs.state_splits[:-1], graphs.arc_counts())
 
 
-def _bypass_passages(
+def _bypass_epsilon_states(
     graphs: RaggedArcs, epsilons: np.ndarray, epsilon_splits: np.ndarray, targets: np.ndarray
 ) -> RaggedArcs | None:
     """Lead arcs past the states that only an epsilon leaves, if there are any.
 
     Every word of a lexicon ends in such a state, and each would otherwise get a copy of all first tokens.
     """
-    is_passage = (sizes_of(graphs.arc_splits) == 1) & (sizes_of(epsilon_splits) == 1)
-    is_passage[graphs.state_splits[:-1][sizes_of(graphs.state_splits) > 0]] = False
-    if not is_passage.any():
+    is_bypassed = (sizes_of(graphs.arc_splits) == 1) & (sizes_of(epsilon_splits) == 1)
+    is_bypassed[graphs.state_splits[:-1][sizes_of(graphs.state_splits) > 0]] = False
+    if not is_bypassed.any():
         return None
-    exits = epsilon_splits[:-1][is_passage]
-    onward, arcs = np.arange(len(is_passage)), np.full(len(is_passage), -1)
-    onward[is_passage], arcs[is_passage] = targets[exits], epsilons[exits]
+    exits = epsilon_splits[:-1][is_bypassed]
+    successors = np.arange(len(is_bypassed))
+    arcs = np.full(len(is_bypassed), -1)
+    successors[is_bypassed], arcs[is_bypassed] = targets[exits], epsilons[exits]
     epsilon_weights = take(torch.nn.functional.pad(graphs.scores, (0, 1)), arcs)
-    while is_passage[onward].any():
-        epsilon_weights, onward = epsilon_weights + take(epsilon_weights, onward), onward[onward]
+    while is_bypassed[successors].any():
+        epsilon_weights, successors = epsilon_weights + take(epsilon_weights, successors), successors[successors]
     first_states = _first_states(graphs)
     entered = graphs.destinations + first_states
-    destinations = (onward[entered] - first_states).astype(np.int32)
+    destinations = (successors[entered] - first_states).astype(np.int32)
     return replace(graphs, destinations=destinations, scores=graphs.scores + take(epsilon_weights, entered))
 
 
 def _closure_weights(scores: torch.Tensor, links: np.ndarray, depths: np.ndarray) -> torch.Tensor:
-    """The summed weight of the epsilon routes of each pair of states, shallow pairs first."""
+    """``C[p, q]`` for the pairs that `_closure` lists, in order of the depth of ``q`` among the epsilons."""
     weights = scores.new_zeros(len(depths))
     if len(links) == 0:
         return weights
@@ -113,6 +125,7 @@ def _closure_weights(scores: torch.Tensor, links: np.ndarray, depths: np.ndarray
 
 @helper
 def _with_room(array: np.ndarray, size: int) -> np.ndarray:
+    """``array``, or a longer copy if it has fewer than ``size`` elements."""
     if size <= len(array):
         return array
     grown = np.empty(2 * size, np.int32)
@@ -131,13 +144,16 @@ def _closure(
     that this epsilon extends it to), and the first graph that grows too large (or -1).
     """
     states = len(splits) - 1
-    reach_splits, pair_of = full(states + 1, 0), full(states, -1)
-    reached, links = full(states, 0), full(0, 0)
+    reach_splits = full(states + 1, 0)
+    pair_of = full(states, -1)
+    reached = full(states, 0)
+    links = full(0, 0)
     pairs = used = 0
     oversized = -1
     for graph in range(len(state_splits) - 1):
-        added, first_link = 0, used
-        own = labelled_splits[state_splits[graph + 1]] - labelled_splits[state_splits[graph]]
+        added = 0
+        first_link = used
+        labelled_arcs = labelled_splits[state_splits[graph + 1]] - labelled_splits[state_splits[graph]]
         for state in range(state_splits[graph], state_splits[graph + 1]):
             reached = _with_room(reached, pairs + 1)
             pair = pair_of[state] = pairs
@@ -158,7 +174,7 @@ def _closure(
                     used += 3
                 pair += 1
             reach_splits[state + 1] = pairs
-            if max(added, (used - first_link) // 3) > max(MAX_ADDED_ARCS, _GROWTH * own):
+            if max(added, (used - first_link) // 3) > max(MAX_ADDED_ARCS, _GROWTH * labelled_arcs):
                 oversized = graph
                 break
         if oversized >= 0:

@@ -15,22 +15,25 @@ _DIVERGENT = -1e-12  # a loop this close to weight 1 is 1, but for rounding
 
 def open_cycles(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
     """Trimmed graphs with the same weights, whose epsilons form no cycle, and the arc map of their labelled arcs."""
-    opened, arc_maps = [], []
+    opened = []
+    arc_maps = []
     for item, first_arc in enumerate(graphs.arc_splits[graphs.state_splits[:-1]].tolist()):
         graph = graphs.select(np.array([item]))
-        graph, arc_map = _opened(graph, f"graph {item}") if graph.num_arcs else (graph, np.arange(0))
+        graph, arc_map = _open_graph(graph, f"graph {item}") if graph.num_arcs else (graph, np.arange(0))
         opened.append(graph)
         arc_maps.append(first_arc + arc_map)
     return concatenate(opened), np.concatenate(arc_maps)
 
 
-def _opened(graph: RaggedArcs, owner: str) -> tuple[RaggedArcs, np.ndarray]:
+def _open_graph(graph: RaggedArcs, owner: str) -> tuple[RaggedArcs, np.ndarray]:
     """`open_cycles` for one graph.
 
     Each state on a cycle gets a twin that takes over its other arcs, and an epsilon leads from each such
     state to each twin of its strongly connected component.
     """
-    states, sources, destinations = graph.state_splits[1] - 1, graph.sources(), graph.destinations
+    states = graph.state_splits[1] - 1
+    sources = graph.sources()
+    destinations = graph.destinations
     is_epsilon = graph.labels == EPSILON
     links = csr_matrix((np.ones(is_epsilon.sum()), (sources[is_epsilon], destinations[is_epsilon])), (states + 1,) * 2)
     _, components = connected_components(links, connection="strong")
@@ -50,10 +53,10 @@ def _opened(graph: RaggedArcs, owner: str) -> tuple[RaggedArcs, np.ndarray]:
     scores = [take(graph.scores, outer)]
     for size in np.unique(sizes[components[cyclic]]).tolist():
         members = cyclic[sizes[components[cyclic]] == size].reshape(-1, size)
-        places = np.zeros(states, np.int64)
-        places[members.ravel()] = np.arange(members.size)
+        positions = np.zeros(states, np.int64)
+        positions[members.ravel()] = np.arange(members.size)
         arcs = np.flatnonzero(inner & (sizes[components[sources]] == size))
-        cells = places[sources[arcs]] * size + places[destinations[arcs]] % size
+        cells = positions[sources[arcs]] * size + positions[destinations[arcs]] % size
         steps = log_sum_by(take(graph.scores, arcs), cells, members.size * size).reshape(-1, size, size)
         scores.append(_star(steps, owner).reshape(-1))
         starts, ends = np.broadcast_arrays(members[:, :, None], twins[members][:, None, :])
@@ -64,7 +67,10 @@ def _opened(graph: RaggedArcs, owner: str) -> tuple[RaggedArcs, np.ndarray]:
 
 
 def _star(routes: torch.Tensor, owner: str) -> torch.Tensor:
-    """``I + A + A @ A + ...`` for ``[components, size, size]`` log weights, by Kleene's algorithm."""
+    """``I + A + A @ A + ...`` for ``[components, size, size]`` log weights, by Kleene's algorithm.
+
+    In probabilities, for each state ``k`` in turn: ``A[i, j] += A[i, k] * A[k, j] / (1 - A[k, k])``.
+    """
     for state in range(routes.shape[1]):
         loop = routes[:, state, state]
         if (loop > _DIVERGENT).any():

@@ -23,7 +23,7 @@ _STEPS_PER_ARC = 30  # how much work a budgeted step may do, relative to its inp
 
 
 class _Arcs(NamedTuple):
-    """By source state. A key holds the label above the destination."""
+    """One graph's arcs, by source state. A key holds the label above the destination, so keys sort by label."""
 
     splits: np.ndarray
     keys: np.ndarray
@@ -36,7 +36,7 @@ class _Arcs(NamedTuple):
 
 
 def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedArcs, bool]:
-    """An equivalent epsilon-free graph that is no larger, and whether determinization kept to its budget."""
+    """An equivalent epsilon-free graph that is no larger, and whether determinization stayed within its budget."""
     graph.check_detached("optimized")
     graph = trim(remove_epsilons(graph))
     if graph.num_arcs == 0:
@@ -44,131 +44,162 @@ def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedAr
     states = int(graph.state_splits[1]) - 1
     destinations = np.where(graph.labels == FINAL, _END, graph.destinations + _START)
     keys = graph.labels.astype(np.int64) << _LABEL_SHIFT | destinations
-    given = _Arcs(*_merged(np.append(np.int32(0), graph.arc_splits[:-1]), keys, graph.weights()))
-    sources, _, labels = given.columns()
-    best, within_budget = _minimized(given), True
+    original = _merged(_Arcs(np.append(np.int32(0), graph.arc_splits[:-1]), keys, graph.weights()))
+    sources, _, labels = original.columns()
+    best = _minimized(original)
+    within_budget = True
     if ((sources[1:] == sources[:-1]) & (labels[1:] == labels[:-1])).any():
-        most = 4 * states + 64 if max_states is None else min(int(max_states), MAX_BATCH_ARCS)
-        splits, keys, weights, within_budget = _determinized(*given, most)
-        other = _minimized(_Arcs(splits, keys, weights)) if within_budget else best
-        if len(other.splits) <= len(given.splits) and len(other.keys) <= len(best.keys):
-            best = other
+        state_budget = 4 * states + 64 if max_states is None else min(int(max_states), MAX_BATCH_ARCS)
+        determinized, within_budget = _determinized(original, state_budget)
+        determinized = _minimized(determinized) if within_budget else best
+        if len(determinized.splits) <= len(original.splits) and len(determinized.keys) <= len(best.keys):
+            best = determinized
     sources, destinations, labels = best.columns()
     parts = sources - _START, destinations - _START, labels, torch.from_numpy(best.weights)
     return from_arc_list(len(best.splits) - 2, *parts), within_budget
 
 
 def _minimized(arcs: _Arcs) -> _Arcs:
-    """Merge the states whose futures are equal up to a factor, which moves onto the arcs that enter them."""
+    """Minimization: push the weights, and merge the states whose arcs are then equal.
+
+    Weight pushing gives an arc ``(s, d, w)`` the weight ``w + V[d] - V[s]``, for the `_potentials` ``V``. States whose
+    suffixes weigh the same up to a factor then have equal arcs. That factor moves onto the arcs that enter them.
+    """
     sources, destinations, labels = arcs.columns()
-    scales = _future_scales(arcs.splits, sources, destinations, arcs.weights)
-    futures = arcs.splits, arcs.keys, arcs.weights + scales[destinations] - scales[sources]
+    potentials = _potentials(arcs.splits, sources, destinations, arcs.weights)
+    pushed = arcs._replace(weights=arcs.weights + potentials[destinations] - potentials[sources])
     depths, is_cyclic = longest_runs(arcs.splits, destinations)
-    states, classes = np.arange(len(depths)), np.zeros(len(depths), np.int64)
+    states = np.arange(len(depths))
+    classes = np.zeros(len(depths), np.int64)
     if not is_cyclic:
-        _classify(*futures, np.argsort(-depths, kind="stable"), classes, classes)
-    elif not _refined(futures, classes):
+        _classify(pushed, np.argsort(-depths, kind="stable"), classes, classes)
+    elif not _refined(pushed, classes):
         return arcs
     _, firsts, classes = np.unique(classes, return_index=True, return_inverse=True)
-    kept = firsts[classes]  # each state's stand-in is the first of its class, so the end and the start stay
-    is_kept = kept == states
-    sizes = sizes_of(arcs.splits)[is_kept]
-    _, own = spread(arcs.splits[:-1][is_kept], sizes)
-    entered = destinations[own]
-    keys = labels[own] << _LABEL_SHIFT | (is_kept.cumsum() - 1)[kept[entered]]
-    return _Arcs(*_merged(splits_of(sizes), keys, arcs.weights[own] + scales[entered] - scales[kept[entered]]))
+    representatives = firsts[classes]  # the first of each class, so the end and the start stay
+    is_representative = representatives == states
+    sizes = sizes_of(arcs.splits)[is_representative]
+    _, arc_map = spread(arcs.splits[:-1][is_representative], sizes)
+    entered = destinations[arc_map]
+    keys = labels[arc_map] << _LABEL_SHIFT | (is_representative.cumsum() - 1)[representatives[entered]]
+    return _merged(
+        _Arcs(
+            splits_of(sizes), keys, arcs.weights[arc_map] + potentials[entered] - potentials[representatives[entered]]
+        )
+    )
 
 
-def _refined(futures: tuple[np.ndarray, np.ndarray, np.ndarray], classes: np.ndarray) -> bool:
+def _refined(pushed: _Arcs, classes: np.ndarray) -> bool:
     """Split the classes of a graph with cycles, and tell whether they became stable within the budget."""
     for _ in range(max(_STEPS_PER_ARC, 100_000 // len(classes))):
         before = classes.copy()
-        _classify(*futures, np.arange(len(classes)), before, classes)
+        _classify(pushed, np.arange(len(classes)), before, classes)
         if np.array_equal(before, classes):
             return True
     return False
 
 
 @kernel
-def _merged(splits: np.ndarray, keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _merged(arcs: _Arcs) -> _Arcs:
     """Sort each state's arcs, and sum parallel ones."""
-    new_splits, new_keys, new_weights, count = full(len(splits), 0), keys.copy(), weights.copy(), 0
+    splits, keys, weights = arcs
+    new_splits = full(len(splits), 0)
+    new_keys = keys.copy()
+    new_weights = weights.copy()
+    count = 0
     for state in range(len(splits) - 1):
-        own = slice(splits[state], splits[state + 1])
-        distinct, totals = summed(keys[own], weights[own])
+        leaving = slice(splits[state], splits[state + 1])
+        distinct, totals = summed(keys[leaving], weights[leaving])
         for index in range(len(distinct)):
             new_keys[count], new_weights[count] = distinct[index], totals[index]
             count += 1
         new_splits[state + 1] = count
-    return new_splits, new_keys[:count], new_weights[:count]
+    return _Arcs(new_splits, new_keys[:count], new_weights[:count])
 
 
 @kernel
-def _determinized(
-    splits: np.ndarray, keys: np.ndarray, weights: np.ndarray, max_states: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, bool]:
-    """The weighted subset construction, and whether it kept to the budget."""
-    # A subset is a range of members, which are states, each with the weight that it still owes.
-    member_splits, members, owed = [0, 1, 2], [_END, _START], [0.0, 0.0]
+def _determinized(arcs: _Arcs, max_states: int) -> tuple[_Arcs, bool]:
+    """The weighted subset construction, and whether it stayed within the budget.
+
+    A new state is a subset of old states ``s``, each with a residual weight ``r[s]``. For each label:
+
+        total[d] = logsumexp over members s and their arcs (s, d, label, w) of  r[s] + w
+        weight of the new arc = max over d of total[d]
+        residuals of its destination: r'[d] = total[d] - weight of the new arc
+    """
+    splits, keys, weights = arcs
+    member_splits = [0, 1, 2]
+    members = [_END, _START]
+    residuals = [0.0, 0.0]
     numbers = {fingerprint(np.array([state]), np.zeros(1), 0): state for state in (_END, _START)}
-    new_splits, new_keys, new_weights = [0], [0][:0], [0.0][:0]
-    steps, subset = _STEPS_PER_ARC * (len(keys) + max_states), 0
+    new_splits = [0]
+    new_keys = [0][:0]
+    new_weights = [0.0][:0]
+    steps = _STEPS_PER_ARC * (len(keys) + max_states)
+    subset = 0
     while subset < len(numbers) <= max_states + 1 and steps >= 0:
-        leaving, totals = [0][:0], [0.0][:0]
+        leaving = [0][:0]
+        totals = [0.0][:0]
         for member in range(member_splits[subset], member_splits[subset + 1]):
             for arc in range(splits[members[member]], splits[members[member] + 1]):
                 leaving.append(keys[arc])
-                totals.append(owed[member] + weights[arc])
+                totals.append(residuals[member] + weights[arc])
         steps -= len(leaving)
         reached, sums = summed(np.array(leaving), np.array(totals))
         first = 0
         while first < len(reached):
-            label, end, paid = reached[first] >> _LABEL_SHIFT, first, -np.inf
+            label = reached[first] >> _LABEL_SHIFT
+            end = first
+            arc_weight = -np.inf
             while end < len(reached) and reached[end] >> _LABEL_SHIFT == label:
-                paid, end = max(paid, sums[end]), end + 1
+                arc_weight = max(arc_weight, sums[end])
+                end = end + 1
             for entry in range(first, end):
-                reached[entry], sums[entry] = reached[entry] & _STATE_BITS, sums[entry] - paid
+                reached[entry], sums[entry] = reached[entry] & _STATE_BITS, sums[entry] - arc_weight
             number = numbers.setdefault(fingerprint(reached[first:end], sums[first:end], 0), len(numbers))
             if number == len(member_splits) - 1:
                 for entry in range(first, end):
                     members.append(reached[entry])
-                    owed.append(sums[entry])
+                    residuals.append(sums[entry])
                 member_splits.append(len(members))
             new_keys.append(label << _LABEL_SHIFT | number)
-            new_weights.append(paid)
+            new_weights.append(arc_weight)
             first = end
         new_splits.append(len(new_keys))
         subset += 1
-    return np.array(new_splits, np.int32), np.array(new_keys), np.array(new_weights), subset == len(numbers)
+    return _Arcs(np.array(new_splits, np.int32), np.array(new_keys), np.array(new_weights)), subset == len(numbers)
 
 
 @kernel
-def _classify(
-    splits: np.ndarray, keys: np.ndarray, weights: np.ndarray, order: np.ndarray, known: np.ndarray, classes: np.ndarray
-) -> None:
-    """States of one ``known`` class stay together if they have equal arcs into the known classes."""
-    firsts, classed = {(np.uint64(0), np.uint64(0)): 0}, keys.copy()
+def _classify(arcs: _Arcs, order: np.ndarray, known: np.ndarray, classes: np.ndarray) -> None:
+    """One step of partition refinement: states of a ``known`` class stay together if their arcs are equal."""
+    splits, keys, weights = arcs
+    firsts = {(np.uint64(0), np.uint64(0)): 0}
+    classed = keys.copy()
     for state in order:
-        own = slice(splits[state], splits[state + 1])
-        for arc in range(own.start, own.stop):
+        leaving = slice(splits[state], splits[state + 1])
+        for arc in range(leaving.start, leaving.stop):
             classed[arc] = keys[arc] & ~_STATE_BITS | known[keys[arc] & _STATE_BITS]
-        distinct, totals = summed(classed[own], weights[own])
+        distinct, totals = summed(classed[leaving], weights[leaving])
         classes[state] = firsts.setdefault(fingerprint(distinct, totals, known[state]), state)
 
 
 @kernel
-def _future_scales(
-    splits: np.ndarray, sources: np.ndarray, destinations: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The weight of each state's first shortest way out. Equal futures differ by exactly this, cycles or not."""
+def _potentials(splits: np.ndarray, sources: np.ndarray, destinations: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The potentials for weight pushing: the weight of each state's first path to the end with the fewest arcs.
+
+    ``V[end] = 0``, and ``V[s] = w + V[d]`` for the first arc ``(s, d, w)`` that leads nearer to the end. Unlike the
+    sum over all paths, this is finite in any graph with cycles.
+    """
     states = len(splits) - 1
     entering_splits, entering = group_by(destinations, states)
     for index in range(len(entering)):
         entering[index] = sources[entering[index]]
-    depths, scales = distances(entering_splits, entering, full(1, _END), UNREACHED), np.zeros(states)
+    depths = distances(entering_splits, entering, full(1, _END), UNREACHED)
+    potentials = np.zeros(states)
     for state in group_by(depths, states)[1][1:]:
         arc = splits[state]
         while depths[destinations[arc]] != depths[state] - 1:
             arc += 1
-        scales[state] = weights[arc] + scales[destinations[arc]]
-    return scales
+        potentials[state] = weights[arc] + potentials[destinations[arc]]
+    return potentials

@@ -1,6 +1,13 @@
 """Aligns transcripts to each other by edit distance, adding one at a time to a row of slots.
 
-Among alignments with the fewest edits, the one that agrees with the most earlier tokens wins.
+Among alignments with the fewest edits, the one that agrees with the most earlier tokens wins. ``cost[i, j]``
+aligns the first ``j`` tokens of the new transcript to the first ``i`` slots, and is the least of:
+
+    match:   cost[i - 1, j - 1] - (the votes for token j in slot i), or + EDIT if it has none
+    skip:    cost[i - 1, j] + (0 if an earlier transcript skips slot i, else EDIT)
+    insert:  cost[i, j - 1] + EDIT, which makes a new slot
+
+``cost[0, 0]`` is 0, and one EDIT outweighs any number of votes.
 """
 
 from typing import NamedTuple
@@ -13,12 +20,12 @@ from gtc_k2.native.jit import helper, kernel
 GAP = -1
 MAX_CELLS = 2**30
 
-_PLACE, _SKIP, _INSERT = range(3)
+_MATCH, _SKIP, _INSERT = range(3)
 _EDIT = 2**32  # a cost is its edits times this, less the votes that it agrees with
 
 
 class _Slots(NamedTuple):
-    """Each slot's distinct tokens are a linked list of entries."""
+    """The slots so far. Each slot's distinct tokens are a linked list of entries."""
 
     skippable: np.ndarray  # by slot
     heads: np.ndarray  # by slot
@@ -44,23 +51,29 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, 
         ``[slots, transcripts]`` tokens or `GAP`, whose columns spell the transcripts, and the first
         transcript whose alignment would need more than `MAX_CELLS` cells (or -1).
     """
-    count, made = len(splits) - 1, 0
+    count = len(splits) - 1
+    slot_count = 0
     # Slots keep the number they were made with, and `order` lists them from left to right.
-    slots, order, slot_of_token = _empty_slots(len(tokens), tokens, _largest(tokens)), full(0, 0), full(len(tokens), 0)
+    slots = _empty_slots(len(tokens), tokens, _largest(tokens))
+    order = full(0, 0)
+    slot_of_token = full(len(tokens), 0)
     skippable, heads, next_entries, _, votes, _ = slots
     for index in range(count):
         moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots)
         if moves[0] < 0:
             return np.empty((0, count), np.int32), index
         merged = np.empty(len(moves) - 1, np.int32)
-        position, old = splits[index], 0
+        position = splits[index]
+        old = 0
         for step in range(len(merged)):
             move = moves[len(merged) - step]
             if move == _INSERT:
-                slot, made = made, made + 1
+                slot = slot_count
+                slot_count = slot_count + 1
                 skippable[slot] = index > 0
             else:
-                slot, old = order[old], old + 1
+                slot = order[old]
+                old = old + 1
             merged[step] = slot
             if move == _SKIP:
                 skippable[slot] = 1
@@ -75,10 +88,10 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, 
             slot_of_token[position] = slot
             position += 1
         order = merged
-    rank = full(made, 0)
-    for place in range(made):
-        rank[order[place]] = place
-    table = full(made * count, GAP).reshape(made, count)
+    rank = full(slot_count, 0)
+    for slot_rank in range(slot_count):
+        rank[order[slot_rank]] = slot_rank
+    table = full(slot_count * count, GAP).reshape(slot_count, count)
     for index in range(count):
         for position in range(splits[index], splits[index + 1]):
             table[rank[slot_of_token[position]], index] = tokens[position]
@@ -88,7 +101,8 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, 
 @kernel
 def nearest_distance(transcript: np.ndarray, entry_slots: np.ndarray, entry_tokens: np.ndarray, count: int) -> int:
     """The edit distance to the nearest path through slots with these entries, or -1 past `MAX_CELLS`."""
-    slots, order = _empty_slots(count, entry_tokens, max(_largest(transcript), _largest(entry_tokens))), full(count, 0)
+    slots = _empty_slots(count, entry_tokens, max(_largest(transcript), _largest(entry_tokens)))
+    order = full(count, 0)
     for entry, slot in enumerate(entry_slots):
         if entry_tokens[entry] == GAP:
             slots.skippable[slot] = 1
@@ -110,7 +124,8 @@ def _largest(values: np.ndarray) -> int:
 @helper
 def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots) -> np.ndarray:
     """`_moves_within` a bound that doubles until it is enough."""
-    moves, bound = full(0, 0), 2
+    moves = full(0, 0)
+    bound = 2
     while len(moves) == 0:
         bound = max(2 * bound, len(transcript) - len(order))
         moves = _moves_within(transcript, order, slots, bound)
@@ -125,18 +140,22 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, boun
     is empty if the distance is greater, and the distance is -1 if the table would be too large.
     """
     skippable, heads, next_entries, tokens, votes, votes_by_token = slots
-    length, rows, limit, free_skips = len(transcript), len(order), bound * _EDIT, 0
+    length = len(transcript)
+    rows = len(order)
+    limit = bound * _EDIT
+    free_skips = 0
     for slot in order:
         free_skips += skippable[slot]
     cells = min(length + 1, 2 * bound + free_skips + 2) * (rows + 1)
     if cells > MAX_CELLS:
         return full(1, -1)
     choices, bases = np.empty(cells, np.int8), np.empty(rows + 1, np.int64)  # choices[bases[row] + tokens used]
-    above, costs = np.empty(length + 2, np.int64), np.empty(length + 2, np.int64)
+    previous, costs = np.empty(length + 2, np.int64), np.empty(length + 2, np.int64)
     low, high = 0, min(length, bound)
     for consumed in range(high + 1):
-        above[consumed], choices[consumed] = consumed * _EDIT, _INSERT
-    bases[0], used = 0, high + 1
+        previous[consumed], choices[consumed] = consumed * _EDIT, _INSERT
+    bases[0] = 0
+    used = high + 1
     for row in range(1, rows + 1):
         slot = order[row - 1]
         entry = heads[slot]
@@ -144,8 +163,8 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, boun
             votes_by_token[tokens[entry]], entry = votes[entry], next_entries[entry]
         skip_cost = (1 - skippable[slot]) * _EDIT
         bases[row] = base = used - low
-        above[high + 1] = limit + _EDIT
-        cost = costs[low] = above[low] + skip_cost
+        previous[high + 1] = limit + _EDIT
+        cost = costs[low] = previous[low] + skip_cost
         choices[base + low] = _SKIP
         consumed = low
         while consumed < length and (consumed <= high or cost + _EDIT <= limit):
@@ -153,27 +172,31 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, boun
             cost, choice = cost + _EDIT, _INSERT
             if consumed <= high + 1:
                 agreeing = votes_by_token[transcript[consumed - 1]]
-                skipped, placed = above[consumed] + skip_cost, above[consumed - 1] + (-agreeing if agreeing else _EDIT)
+                skipped = previous[consumed] + skip_cost
+                matched = previous[consumed - 1] + (-agreeing if agreeing else _EDIT)
                 if skipped <= cost:
                     cost, choice = skipped, _SKIP
-                if placed <= cost:
-                    cost, choice = placed, _PLACE
+                if matched <= cost:
+                    cost, choice = matched, _MATCH
             costs[consumed], choices[base + consumed] = cost, choice
         entry = heads[slot]
         while entry >= 0:
             votes_by_token[tokens[entry]], entry = 0, next_entries[entry]
-        used, high = base + consumed + 1, consumed
+        used = base + consumed + 1
+        high = consumed
         while low <= high and costs[low] > limit:
             low += 1
         while low <= high and costs[high] > limit:
             high -= 1
         if low > high:
             return full(0, 0)
-        above, costs = costs, above
+        previous, costs = costs, previous
     if high < length:
         return full(0, 0)
-    moves = full(length + rows + 1, -(-above[length] // _EDIT))
-    row, consumed, count = rows, length, 1
+    moves = full(length + rows + 1, -(-previous[length] // _EDIT))
+    row = rows
+    consumed = length
+    count = 1
     while row > 0 or consumed > 0:
         move = moves[count] = choices[bases[row] + consumed]
         count += 1

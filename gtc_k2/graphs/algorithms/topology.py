@@ -41,7 +41,9 @@ class Topology:
             *graphs.structure(), graphs.weights(), self.rules, blank, self.blank is not None
         )
         if fault:
-            for item in graphs.arc_graphs()[graphs.labels == blank]:
+            is_blank = graphs.labels == blank
+            if is_blank.any():
+                item = graphs.arc_graphs()[is_blank.argmax()]
                 raise ValueError(f"item {item} has label {blank}, which is the blank")
             if sizes.max() > MAX_GRAPH_ARCS:
                 raise ValueError(
@@ -58,7 +60,7 @@ class Topology:
 def topology(
     blank: int | None = 0, min_repeats: MinRepeats = 1, max_repeats: MaxRepeats = None, merge_repeated: bool = True
 ) -> Topology:
-    """Check the options that `GraphBatch.build` describes."""
+    """The topology for the options that `GraphBatch.build` describes, which are checked here."""
     if blank is not None and not 0 <= operator.index(blank) < RESERVED:
         raise ValueError(f"blank must be a class id, 0 or more, not {blank}")
     lows = {_ANY_TOKEN: 1, **min_repeats} if isinstance(min_repeats, Mapping) else {_ANY_TOKEN: min_repeats}
@@ -87,11 +89,13 @@ def topology(
 
 @lru_cache(maxsize=64)
 def ctc_topology(blank: int) -> Topology:
+    """The standard CTC topology for this blank."""
     return topology(blank)
 
 
 @helper
 def _rule_of(rules: np.ndarray, label: int) -> int:
+    """The row of ``rules`` for ``label``, by binary search, or row 0 if it has none."""
     label = min(label, ANY_FRAME)
     low, high = 0, len(rules)
     while high - low > 1:
@@ -115,11 +119,14 @@ def _number_nodes(
     A state's blank follows its chains. Node 0 is the start: the first state's blank where that will do.
     """
     graphs = len(state_splits) - 1
-    chain_nodes, blank_nodes = full(len(chain_rules), 0), full(len(arc_splits), -1)
-    node_splits, sizes = full(graphs + 1, 0), np.zeros(graphs, np.int64)
+    chain_nodes = full(len(chain_rules), 0)
+    blank_nodes = full(len(arc_splits), -1)
+    node_splits = full(graphs + 1, 0)
+    sizes = np.zeros(graphs, np.int64)
     for graph in range(graphs):
         start, final = state_splits[graph], state_splits[graph + 1] - 1
-        nodes, size = 1, 0.0  # a float cannot overflow
+        nodes = 1
+        size = 0.0
         for state in range(start, final):
             leaving = arc_splits[state + 1] - arc_splits[state] + 1.0
             size += leaving * (1 + (state == start))
@@ -142,6 +149,7 @@ def _number_nodes(
 
 @inlined
 def _put(table: np.ndarray, arc: int, destination: int, label: int, origin: int) -> int:
+    """Write one frame arc, and return the index of the next."""
     at = np.uint64(arc)
     table[0, at], table[1, at], table[2, at] = destination, label, origin
     return arc + 1
@@ -164,7 +172,9 @@ def _expand(
         for arc in range(arc_splits[state_splits[graph]], arc_splits[state_splits[graph + 1]]):
             targets[arc] = state_splits[graph] + destinations[arc]
     chains, chain_splits, chain_labels = labelled_nodes(targets, labels, len(arc_splits) - 1)
-    chain_rules, fault, most_arcs = full(len(chain_labels), 0), False, 0
+    chain_rules = full(len(chain_labels), 0)
+    fault = False
+    most_arcs = 0
     for chain in range(len(chain_labels)):
         fault |= chain_labels[chain] == blank
         if chain_labels[chain] >= rules[1, _LABEL]:
@@ -173,20 +183,27 @@ def _expand(
         state_splits, arc_splits, chains, chain_splits, chain_rules, rules, has_blank
     )
     for size in sizes:
-        fault, most_arcs = fault | (size > MAX_GRAPH_ARCS), most_arcs + size
+        fault = fault | (size > MAX_GRAPH_ARCS)
+        most_arcs = most_arcs + size
     if fault or most_arcs > MAX_BATCH_ARCS:
         return targets, targets, targets, targets, np.zeros(0), targets, sizes, True
 
-    frame_splits, table = np.empty(node_splits[-1] + 1, np.int32), np.empty((3, most_arcs), np.int32)
+    frame_splits = np.empty(node_splits[-1] + 1, np.int32)
+    table = np.empty((3, most_arcs), np.int32)
     arcs = 0
     for graph in range(len(sizes)):
-        first_node, final_node = node_splits[graph], node_splits[graph + 1] - node_splits[graph] - 1
+        first_node = node_splits[graph]
+        final_node = node_splits[graph + 1] - node_splits[graph] - 1
         node = 0
         for state in range(state_splits[graph], state_splits[graph + 1] - 1):
-            chain, position, blank_node = chain_splits[state], 0, blank_nodes[state]
+            chain = chain_splits[state]
+            position = 0
+            blank_node = blank_nodes[state]
             while node == 0 or chain < chain_splits[state + 1] or node == blank_node:
                 frame_splits[first_node + node] = arcs
-                in_blank, barred, to_blank = node == blank_node, FINAL, has_blank
+                in_blank = node == blank_node
+                barred = FINAL
+                to_blank = has_blank
                 node += 1
                 if node > 1 and not in_blank:
                     rule, token = chain_rules[chain], chain_labels[chain]
@@ -198,7 +215,8 @@ def _expand(
                         continue
                     if is_last:
                         chain, position = chain + 1, 0
-                    barred, to_blank = (FINAL if rules[rule, _FREE] else token, has_blank and not rules[rule, _TIGHT])
+                    barred = FINAL if rules[rule, _FREE] else token
+                    to_blank = has_blank and not rules[rule, _TIGHT]
                 if to_blank:
                     arcs = _put(table, arcs, blank_node, blank, -1)
                 for arc in range(arc_splits[state], arc_splits[state + 1]):
@@ -212,7 +230,8 @@ def _expand(
         if final_node >= 0:
             frame_splits[first_node + final_node] = arcs
     frame_splits[-1] = arcs
-    scores, origins = np.zeros(arcs), table[2][:arcs]
+    scores = np.zeros(arcs)
+    origins = table[2][:arcs]
     for arc in range(arcs):
         if origins[arc] >= 0:
             scores[arc] = weights[origins[arc]]

@@ -12,7 +12,9 @@ def summed(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     """The distinct keys in rising order, each with the sum of its weights."""
     if len(keys) < 2:
         return keys, weights
-    distinct, totals, count = np.empty(len(keys), np.int64), np.empty(len(keys)), 0
+    distinct = np.empty(len(keys), np.int64)
+    totals = np.empty(len(keys))
+    count = 0
     for index in _rising_order(keys):
         if count and distinct[count - 1] == keys[index]:
             totals[count - 1] = np.logaddexp(totals[count - 1], weights[index])
@@ -25,14 +27,17 @@ def summed(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 @helper
 def _rising_order(keys: np.ndarray) -> np.ndarray:
     """Shell's sort, since ``np.argsort`` takes seconds to compile."""
-    order, gap = np.arange(len(keys)), len(keys)
+    order = np.arange(len(keys))
+    gap = len(keys)
     while gap > 1:
         gap = gap // 3 + 1
         for end in range(gap, len(keys)):
-            place, moved = end, order[end]
-            while place >= gap and keys[order[place - gap]] > keys[moved]:
-                order[place], place = order[place - gap], place - gap
-            order[place] = moved
+            position = end
+            moved = order[end]
+            while position >= gap and keys[order[position - gap]] > keys[moved]:
+                order[position] = order[position - gap]
+                position = position - gap
+            order[position] = moved
     return order
 
 

@@ -1,19 +1,19 @@
 """Label graphs for one position of a transcript; `concat` strings them together."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import torch
 
 from gtc_k2.graphs.builders.writer import GraphWriter, Part
+from gtc_k2.graphs.core.checks import Scores
 from gtc_k2.graphs.core.labels import FINAL, WILDCARD
 from gtc_k2.graphs.core.ragged import from_arc_list
 from gtc_k2.graphs.label_graph import LabelGraph, Weight
 
 
-def one_of(candidates: Iterable[Part], log_weights: Any = None) -> LabelGraph:
-    """Accepts any one candidate: a token, a token list or a graph. Each weighs 1 unless weights are given."""
+def one_of(candidates: Iterable[Part], log_weights: Scores | None = None) -> LabelGraph:
+    """A graph that accepts any one candidate: a token, a token list or a graph. By default each weighs 1."""
     parts = list(candidates)
     if not parts or (log_weights is not None and len(log_weights) != len(parts)):
         raise ValueError(f"one_of needs candidates, and a weight for each or for none; it has {len(parts)} candidates")
@@ -26,17 +26,17 @@ def one_of(candidates: Iterable[Part], log_weights: Any = None) -> LabelGraph:
 
 
 def optional(part: Part, *, penalty: Weight = 0.0) -> LabelGraph:
-    """Accepts nothing at weight 1, or ``part`` at its own weight times ``exp(-penalty)``."""
+    """A graph that accepts nothing at weight 1, or ``part`` at its weight times ``exp(-penalty)``."""
     return one_of([[], part], [0.0, -penalty])
 
 
 def any_token(classes: int, *, blank: int | None = 0) -> LabelGraph:
-    """Accepts exactly one token, whichever of the ``classes`` it is, at weight 1."""
+    """A graph that accepts exactly one token, whichever of the ``classes`` it is, at weight 1."""
     labels = np.array([*(token for token in range(classes) if token != blank), FINAL])
     sources = (labels == FINAL).astype(np.int32)
     return LabelGraph(from_arc_list(2, sources, sources + 1, labels, torch.from_numpy(np.zeros(len(labels)))))
 
 
 def any_stretch(*, penalty: Weight = 0.0) -> LabelGraph:
-    """Accepts nothing at weight 1, or one or more frames of anything at weight ``exp(-penalty)``."""
+    """A graph that accepts nothing at weight 1, or one or more frames of anything at weight ``exp(-penalty)``."""
     return optional(WILDCARD, penalty=penalty)

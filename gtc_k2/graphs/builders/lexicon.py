@@ -1,4 +1,4 @@
-"""The lexicon transducer, L: the one way from words to tokens, and back."""
+"""The lexicon transducer, L: which turns words into tokens and tokens back into words."""
 
 import math
 import numbers
@@ -131,8 +131,8 @@ class Lexicon:
                 return self._spellings[form] if isinstance(self._spellings, Mapping) else self._spellings(form)
         raise UnknownWord(f"{word!r} is not in {self.name}")
 
-    def _log_weights(self, word: str, given: Spelling) -> LogWeights:
-        choices: Any = [given] if isinstance(given, numbers.Integral) else given
+    def _log_weights(self, word: str, entry: Spelling) -> LogWeights:
+        choices: Any = [entry] if isinstance(entry, numbers.Integral) else entry
         if len(choices) == 0:
             raise ValueError(f"{word!r} has no spelling")
         if not isinstance(choices, Mapping):
@@ -172,23 +172,23 @@ class Lexicon:
         separator: int | None,
     ) -> LabelGraph:
         """Replace each arc of an epsilon-free word graph, whose start no arc enters, by the paths of its spellings."""
-        # With a separator, a word begins in state s, and the word before it has ended in state s + ended.
-        ended = 0 if separator is None else states
+        # With a separator, a word begins in state s, and the word before it has ended in state s + end_offset.
+        end_offset = 0 if separator is None else states
         # A row is a source, a destination, a token, an output, the word arc whose score it takes, and a log weight.
-        rows = [(state + ended, state, separator, NO_OUTPUT, -1, 0.0) for state in range(1, ended)]
+        rows = [(state + end_offset, state, separator, NO_OUTPUT, -1, 0.0) for state in range(1, end_offset)]
         suffixes: dict[tuple[int, int], int] = {}  # the state that reads one token and then is in another
         for arc, (source, destination, label) in enumerate(arcs):
             if label == FINAL:
-                rows.append((source + ended if source else 0, 0, FINAL, FINAL, arc, 0.0))
+                rows.append((source + end_offset if source else 0, 0, FINAL, FINAL, arc, 0.0))
                 continue
             output = label if label >= RESERVED else label + 1
-            may_run_on = ended and label < RESERVED and not self.ending(words[label])
-            for last in (destination + ended, destination) if may_run_on else (destination + ended,):
+            may_run_on = end_offset and label < RESERVED and not self.ending(words[label])
+            for last in (destination + end_offset, destination) if may_run_on else (destination + end_offset,):
                 for tokens, weight in spellings[label].items():
                     state = last
                     for token in reversed(tokens[1:]):
                         if (token, state) not in suffixes:
-                            suffixes[token, state] = states + ended + len(suffixes)
+                            suffixes[token, state] = states + end_offset + len(suffixes)
                             rows.append((suffixes[token, state], state, token, NO_OUTPUT, -1, 0.0))
                         state = suffixes[token, state]
                     first = (tokens[0], output) if tokens else (EPSILON, NO_OUTPUT)
@@ -197,5 +197,5 @@ class Lexicon:
         table = table[np.argsort(table[:, 0], kind="stable")]
         sources, destinations, labels, outputs, arc_map = table[:, :5].astype(np.int64).T
         scores = take(torch.nn.functional.pad(scores, (0, 1)), arc_map) + torch.from_numpy(table[:, 5])
-        expanded = from_arc_list(states + ended + len(suffixes), sources, destinations, labels, scores)
+        expanded = from_arc_list(states + end_offset + len(suffixes), sources, destinations, labels, scores)
         return LabelGraph(expanded, outputs.astype(np.int32))

@@ -29,7 +29,7 @@ class Schedule:
 
 
 def unknown_ends(label: Part, *, before: bool = True, after: bool = True, penalty: Weight = 0.0) -> LabelGraph:
-    """W-CTC: ``label`` covers some span of the frames, and the loss sums over all spans.
+    """W-CTC (wild-card CTC): ``label`` covers some span of the frames, and the loss sums over all spans.
 
     Each side that is left unexplained costs ``penalty``.
     """
@@ -39,7 +39,7 @@ def unknown_ends(label: Part, *, before: bool = True, after: bool = True, penalt
     writer.embed(first, last, as_arcs(label, "the label"))
     writer.arc(last, end)
     writer.final(end)
-    for pause in [], [PAUSE]:  # the span's own leading and trailing blanks
+    for pause in [], [PAUSE]:  # the blanks that lead and trail within the span
         if before:
             writer.path(0, first, [WILDCARD, *pause], -penalty)
         if after:
@@ -48,8 +48,9 @@ def unknown_ends(label: Part, *, before: bool = True, after: bool = True, penalt
 
 
 def missing_tokens(tokens: Sequence[int], *, penalty: Weight = 0.0) -> LabelGraph:
-    """STC: any number of tokens may be missing anywhere, and each frame that one takes costs ``penalty``.
+    """STC (star temporal classification): any number of tokens may be missing anywhere.
 
+    Each frame that a missing token takes costs ``penalty``.
     With ``merge_repeated=False``, as its authors use it, every labelling of the frames counts at most once.
     """
     ids = token_ids(tokens, "the transcript")
@@ -66,14 +67,18 @@ def missing_tokens(tokens: Sequence[int], *, penalty: Weight = 0.0) -> LabelGrap
 def flawed(label: Part, *, bypass: Weight | None, insertion: Weight | None = None) -> LabelGraph:
     """BTC and OTC: a garbage token may replace any token of ``label``, and may be inserted anywhere.
 
+    The names stand for bypass temporal classification and omni-temporal classification.
+
     Args:
         label: A transcript or a label graph.
         bypass: The penalty for a replacement, or None to allow none.
         insertion: The penalty for an insertion, or None to allow none, which is BTC.
     """
     graph = remove_epsilons(as_arcs(label, "the label"))
-    sources, states = graph.sources(), np.arange(graph.state_splits[1] - 1)
-    parts, scores = [(sources, graph.destinations, graph.labels)], [graph.scores]
+    sources = graph.sources()
+    states = np.arange(graph.state_splits[1] - 1)
+    parts = [(sources, graph.destinations, graph.labels)]
+    scores = [graph.scores]
     if bypass is not None:
         arcs = np.flatnonzero((graph.labels != FINAL) & (graph.labels < RESERVED))
         parts.append((sources[arcs], graph.destinations[arcs], np.full(len(arcs), GARBAGE)))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gtc_k2.graphs.core.labels import FINAL, RESERVED
 from gtc_k2.graphs.label_graph import NO_OUTPUT, LabelGraph
 
-_STRAY_WILDCARD_COST = 1e3  # so that a wildcard of the graph's own is preferred
+_STRAY_WILDCARD_COST = 1e3  # so that a wildcard in the graph is preferred to one around it
 
 
 class WordSpan(NamedTuple):

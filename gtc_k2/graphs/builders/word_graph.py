@@ -12,7 +12,7 @@ from gtc_k2.graphs.core.ragged import from_arc_list, take
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.text.markup import Mark, pieces, word_or_wildcard
 
-Words = str | Sequence[str] | ConfusionNetwork  # a typed transcript, a list of words, or a network of words
+Words = str | Sequence[str] | ConfusionNetwork  # a typed transcript, a list of words, or a confusion network
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class WordGraph:
 
     @classmethod
     def of_pieces(cls, source: Sequence[str | Mark] | ConfusionNetwork) -> "WordGraph":
-        """Like `of`, where the markup has been read already, so that every string is a word."""
+        """The graph of words whose markup has been read already, so that every string is a word."""
         return cls.marked(*(source.to_indexed_graph() if isinstance(source, ConfusionNetwork) else _parsed(source)))
 
     @classmethod
     def marked(cls, graph: LabelGraph, symbols: Sequence[str | Mark]) -> "WordGraph":
-        """For a graph whose labels index words and wildcard marks. A stretch becomes nothing or the wildcard."""
+        """The word graph of a graph whose labels index words and marks. ``<*>`` becomes an optional wildcard."""
         words = [symbol.value if isinstance(symbol, Mark) else symbol for symbol in symbols]
         any_token_labels = frozenset(label for label, symbol in enumerate(symbols) if symbol is Mark.ANY_TOKEN)
         stretch_labels = [label for label, symbol in enumerate(symbols) if symbol is Mark.ANY_STRETCH]

@@ -2,19 +2,19 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Union
 
 import numpy as np
 import torch
 
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.core.checks import checked_weights, token_id, token_ids
-from gtc_k2.graphs.core.fsa import is_fsa
+from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_id, token_ids
+from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.labels import EPSILON, FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs, chains, from_arc_list
 from gtc_k2.graphs.label_graph import LabelGraph, Weight
 
-Part = Any  # a token, a list of tokens, a confusion network, a label graph, or a label-level FSA
+Part = Union[int, Tokens, ConfusionNetwork, LabelGraph, Fsa]  # noqa: UP007 - Fsa is a string at run time
 
 
 def as_arcs(part: Part, owner: str) -> RaggedArcs:
@@ -30,7 +30,7 @@ def as_arcs(part: Part, owner: str) -> RaggedArcs:
 
 
 class GraphWriter:
-    """State 0, the start, exists from the beginning."""
+    """Collects the states and arcs of a label graph. State 0, the start, exists from the beginning."""
 
     def __init__(self) -> None:
         self._states = 1
@@ -40,17 +40,21 @@ class GraphWriter:
         self._scores: list[torch.Tensor] = []
 
     def state(self) -> int:
+        """Add a state, and return its number."""
         self._states += 1
         return self._states - 1
 
     def arc(self, source: int, destination: int, label: int = EPSILON, weight: Weight = 0.0) -> None:
+        """Add an arc."""
         self._rows.append((source, destination, label))
         self._weights.append(weight)
 
     def final(self, state: int, weight: Weight = 0.0) -> None:
+        """Make ``state`` final, with this log weight."""
         self.arc(state, 0, FINAL, weight)
 
     def path(self, source: int, destination: int, labels: Sequence[int], weight: Weight = 0.0) -> None:
+        """Add a chain of arcs that reads ``labels``, or an epsilon if there are none."""
         for label in labels[:-1]:
             following = self.state()
             self.arc(source, following, label, weight)
@@ -71,7 +75,8 @@ class GraphWriter:
 
     def embed(self, source: int, destination: int, graph: RaggedArcs, weight: Weight = 0.0) -> None:
         """Lead from ``source`` through a copy of ``graph`` to ``destination``."""
-        first, ends = self._states, graph.labels == FINAL
+        first = self._states
+        ends = graph.labels == FINAL
         self._states += int(graph.state_splits[1])
         self.arc(source, first, weight=weight)
         destinations = np.where(ends, destination, graph.destinations + first)
@@ -79,6 +84,7 @@ class GraphWriter:
         self._scores.append(graph.scores)
 
     def graph(self) -> LabelGraph:
+        """The graph that has been written."""
         sources, destinations, labels = np.concatenate([np.array(self._rows, np.int64).reshape(-1, 3), *self._tables]).T
         scores = torch.cat([checked_weights(self._weights, lambda _: "a part"), *self._scores])
         return LabelGraph(from_arc_list(self._states, sources, destinations, labels, scores))

@@ -10,8 +10,13 @@ import torch
 
 from gtc_k2.graphs.core.labels import MAX_LABEL
 
+Weight = float | torch.Tensor
+Scores = Sequence[Weight] | torch.Tensor | np.ndarray  # one number for each transcript, arc or candidate
+Tokens = Sequence[int] | torch.Tensor | np.ndarray
+
 
 def token_id(token: Any, owner: str) -> int:
+    """One token as an integer id. ``owner`` names its transcript or arc in errors."""
     try:
         value = operator.index(token)
     except TypeError:
@@ -21,7 +26,7 @@ def token_id(token: Any, owner: str) -> int:
     return value
 
 
-def token_ids(tokens: Any, owner: str) -> np.ndarray:
+def token_ids(tokens: object, owner: str) -> np.ndarray:
     """A transcript as int64 ids. ``owner`` names it in errors."""
     listed = as_list(tokens, owner)
     try:
@@ -33,14 +38,15 @@ def token_ids(tokens: Any, owner: str) -> np.ndarray:
     return np.array([token_id(token, owner) for token in listed], np.int64)
 
 
-def as_list(tokens: Any, owner: str) -> Sequence[Any]:
+def as_list(tokens: object, owner: str) -> Sequence[Any]:
+    """A list, tuple, array or tensor of tokens as a sequence. A string is refused, since it is not yet split."""
     listed = tokens.tolist() if isinstance(tokens, (torch.Tensor, np.ndarray)) else tokens
     if isinstance(listed, (str, bytes)) or not isinstance(listed, Sequence):
         raise ValueError(f"{owner} must be a list of tokens, not the {type(listed).__name__} {listed!r:.40}")
     return listed
 
 
-def log_weights(count: int, scores: Any, scale: float) -> torch.Tensor:
+def log_weights(count: int, scores: Scores | None, scale: float) -> torch.Tensor:
     """``log_softmax(scale * scores)`` for ``count`` transcripts, which weigh the same without scores."""
     if count == 0:
         raise ValueError("at least one transcript is needed; [[]] is the empty transcript")
@@ -51,25 +57,27 @@ def log_weights(count: int, scores: Any, scale: float) -> torch.Tensor:
     values = as_weights(scores)
     if values.shape != (count,):
         raise ValueError(f"there are {count} transcripts, but the scores have shape {tuple(values.shape)}")
-    plain = values.numpy(force=True)
-    if not plain.max() < math.inf:
-        index = int(np.argmin(plain < math.inf))
-        raise ValueError(f"transcript {index} has the score {plain[index]}")
-    if plain.max() == -math.inf:
+    detached = values.numpy(force=True)
+    if not detached.max() < math.inf:
+        index = int(np.argmin(detached < math.inf))
+        raise ValueError(f"transcript {index} has the score {detached[index]}")
+    if detached.max() == -math.inf:
         raise ValueError("every transcript has the score -inf")
     scaled = values * scale if scale else (values * 0).masked_fill(values == -math.inf, -math.inf)
     return scaled.log_softmax(0)
 
 
-def checked_weights(weights: Sequence[Any], owner: Callable[[int], str]) -> torch.Tensor:
+def checked_weights(weights: Scores, owner: Callable[[int], str]) -> torch.Tensor:
     """`as_weights`, refusing NaN and +inf. ``owner`` names an entry in errors."""
     values = as_weights(weights)
-    for index in np.flatnonzero(~(values.detach().numpy() < math.inf)).tolist():
+    is_valid = values.detach().numpy() < math.inf
+    if not is_valid.all():
+        index = int(is_valid.argmin())
         raise ValueError(f"{owner(index)} has the log weight {values[index].item()}")
     return values
 
 
-def as_weights(weights: Any) -> torch.Tensor:
+def as_weights(weights: Scores) -> torch.Tensor:
     """Numbers, tensors or a mixture as one float64 tensor, through which gradients flow."""
     if isinstance(weights, torch.Tensor):
         return weights.to("cpu", torch.float64)

@@ -2,16 +2,19 @@
 
 import math
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING
 
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.graphs.core.symbols import Symbols, shown_name
 
+if TYPE_CHECKING:
+    import graphviz
+
 MAX_DRAWN_ARCS = 1000
 
 
-def draw(graph: RaggedArcs, symbols: Symbols | None) -> Any:
+def draw(graph: RaggedArcs, symbols: Symbols | None) -> "graphviz.Digraph":
     """A ``graphviz.Digraph`` of one graph. Weights are shown as probabilities, and left out where they are 1."""
     import graphviz
 
@@ -23,15 +26,15 @@ def draw(graph: RaggedArcs, symbols: Symbols | None) -> Any:
         graph_attr={"rankdir": "LR", "ranksep": "0.3"}, node_attr=font | circle, edge_attr=font | {"arrowsize": "0.6"}
     )
     picture.node("0", style="bold")
-    endings: dict[int, float] = defaultdict(float)
+    final_weights: dict[int, float] = defaultdict(float)
     for source, destination, label, score in graph.rows():
         weight = math.exp(min(score, 700))
         if label == FINAL:
-            endings[source] += weight
+            final_weights[source] += weight
         else:
             text = _weighted(shown_name(label, symbols), weight).replace("&", "&amp;")
             picture.edge(str(source), str(destination), graphviz.escape(text))
-    for state, weight in endings.items():
+    for state, weight in final_weights.items():
         picture.node(str(state), _weighted(str(state), weight), shape="doublecircle")
     return picture
 

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import wraps
-from typing import Any, Literal, ParamSpec, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 import torch
@@ -13,13 +14,17 @@ import torch
 from gtc_k2.graphs.core.labels import EPSILON, FINAL, blank_id, swap_blank
 from gtc_k2.graphs.core.ragged import RaggedArcs, splits_of
 
-Fsa = Any  # k2.Fsa, which may not be importable
+if TYPE_CHECKING:
+    import k2
+
+Fsa: TypeAlias = "k2.Fsa"
 Level = Literal["label", "frame"]
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
 
 
-def import_k2() -> Any:
+def import_k2() -> ModuleType:
+    """The k2 module, or an error that says how to install it."""
     try:
         import k2
     except (ImportError, OSError) as error:
@@ -42,33 +47,38 @@ def outside_inference_mode(function: Callable[Parameters, Result]) -> Callable[P
     def call(*arguments: Parameters.args, **options: Parameters.kwargs) -> Result:
         recording = torch.is_grad_enabled() and not torch.is_inference_mode_enabled()
         with torch.inference_mode(False), torch.set_grad_enabled(recording):
-            return function(*map(_ordinary, arguments), **{name: _ordinary(value) for name, value in options.items()})
+            return function(
+                *map(_without_inference_mode, arguments),
+                **{name: _without_inference_mode(value) for name, value in options.items()},
+            )
 
     return call
 
 
-def _ordinary(value: Any) -> Any:
+def _without_inference_mode(value: Any) -> Any:
     return value.clone() if isinstance(value, torch.Tensor) and value.is_inference() else value
 
 
-def is_fsa(value: object) -> bool:
+def is_fsa(value: object) -> TypeGuard[Fsa]:
+    """Whether ``value`` is a ``k2.Fsa``. Asking does not import k2."""
     fsa_class = getattr(sys.modules.get("k2"), "Fsa", None)
     return fsa_class is not None and isinstance(value, fsa_class)
 
 
 def to_k2_labels(labels: np.ndarray, blank: int | None) -> np.ndarray:
-    """A label graph's labels as a label-level FSA has them."""
+    """A label graph's labels as a label-level FSA has them: epsilon becomes 0, and token 0 takes the blank's id."""
     if (labels == blank_id(blank)).any():
         raise ValueError(f"the graph has label {blank}, which is the blank; pass the model's id as blank=")
     return np.where(labels == EPSILON, np.int32(0), swap_blank(labels, blank))
 
 
 def from_k2_labels(labels: np.ndarray, blank: int | None) -> np.ndarray:
+    """The inverse of `to_k2_labels`."""
     return np.where(labels == 0, np.int32(EPSILON), swap_blank(labels, blank))
 
 
 @outside_inference_mode
-def to_fsa_vec(graphs: RaggedArcs, **attributes: Any) -> Fsa:
+def to_fsa_vec(graphs: RaggedArcs, **attributes: object) -> Fsa:
     """An arc-sorted FsaVec with these attributes. Gradients of its scores reach ``graphs.scores``."""
     k2 = import_k2()
     if len(graphs) == 0:

@@ -15,7 +15,7 @@ MAX_BATCH_ARCS = 2**28
 Structure = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
-def splits_of(sizes: Any) -> np.ndarray:
+def splits_of(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
     """Row splits for rows of these sizes."""
     splits = np.zeros(len(sizes) + 1, np.int32)
     np.add.accumulate(sizes, dtype=np.int32, out=splits[1:])
@@ -23,6 +23,7 @@ def splits_of(sizes: Any) -> np.ndarray:
 
 
 def sizes_of(splits: np.ndarray) -> np.ndarray:
+    """The sizes of the rows that have these row splits."""
     return splits[1:] - splits[:-1]
 
 
@@ -41,7 +42,9 @@ def take(scores: torch.Tensor, indexes: np.ndarray) -> torch.Tensor:
 
 @dataclass(eq=False)
 class RaggedArcs:
-    """Each graph starts in its state 0 and ends in its last state, which only `FINAL` arcs enter.
+    """A batch of weighted acceptors, as flat arrays of arcs.
+
+    Each graph starts in its state 0 and ends in its last state, which only `FINAL` arcs enter.
 
     Attributes:
         state_splits: ``[graphs + 1]``, where each graph's states begin.
@@ -66,6 +69,7 @@ class RaggedArcs:
 
     @property
     def num_arcs(self) -> int:
+        """The number of arcs in all graphs."""
         return len(self.labels)
 
     def weights(self) -> np.ndarray:
@@ -73,6 +77,7 @@ class RaggedArcs:
         return np.ascontiguousarray(self.scores.numpy(force=True), np.float64)
 
     def check_detached(self, action: str) -> None:
+        """Refuse an ``action`` that would lose the scores' gradient."""
         if self.scores.requires_grad:
             raise ValueError(
                 f"a graph whose weights require a gradient cannot be {action}, which would cut it off from them"
@@ -83,7 +88,7 @@ class RaggedArcs:
         return self.state_splits, self.arc_splits, self.destinations, self.labels
 
     def check_layout(self) -> None:
-        """Kernels trust the arrays, so those that come from outside must pass this first."""
+        """Refuse arrays that are no valid batch. Kernels trust them, so those from outside must pass this first."""
         typed = all(getattr(array, "dtype", None) == np.int32 and array.ndim == 1 for array in self.structure())
         if not (typed and self.scores.shape == self.labels.shape and _is_well_formed(*self.structure())):
             raise ValueError("the graphs' arrays are not a valid ragged layout; make them with GraphBatch.build")
@@ -132,7 +137,7 @@ def from_arc_list(
 
 
 def chains(tokens: np.ndarray, lengths: np.ndarray, stride: int = 0, classes: int = 2**31) -> RaggedArcs:
-    """A graph for each transcript. The int64 ``tokens`` lie end to end, or ``stride`` apart."""
+    """A linear graph for each transcript. The int64 ``tokens`` lie end to end, or ``stride`` apart."""
     *structure, scores, item, label = _chains(tokens, lengths, stride, classes)
     if item >= 0:
         raise ValueError(f"item {item} has label {label}, but the classes go from 0 to {classes - 1}")
@@ -157,6 +162,7 @@ def concatenate(batches: Sequence[RaggedArcs]) -> RaggedArcs:
 
 
 def check_batch_size(arcs: int) -> None:
+    """Refuse a batch of more than `MAX_BATCH_ARCS` arcs."""
     if arcs > MAX_BATCH_ARCS:
         raise ValueError(f"the batch needs {arcs:,} arcs, and the limit is {MAX_BATCH_ARCS:,}; use smaller batches")
 
@@ -171,7 +177,9 @@ def _chains(
         arcs += length
     state_splits, arc_splits = np.empty(graphs + 1, np.int32), np.empty(arcs + graphs + 1, np.int32)
     destinations, labels = np.empty(arcs, np.int32), np.empty(arcs, np.int32)
-    arc, faulty, fault = 0, -1, 0
+    arc = 0
+    bad_item = -1
+    bad_label = 0
     for graph in range(graphs):
         state_splits[graph] = arc + graph
         first = graph * stride if stride else arc - graph
@@ -179,13 +187,13 @@ def _chains(
             label = FINAL
             if position < lengths[graph]:
                 label = tokens[first + position]
-                if faulty < 0 and not 0 <= label < classes:
-                    faulty, fault = graph, label
+                if bad_item < 0 and not 0 <= label < classes:
+                    bad_item, bad_label = graph, label
             arc_splits[arc + graph], destinations[arc], labels[arc] = arc, position + 1, label
             arc += 1
         arc_splits[arc + graph] = arc
     state_splits[graphs], arc_splits[arcs + graphs] = arcs + graphs, arcs
-    return state_splits, arc_splits, destinations, labels, np.zeros(arcs), faulty, fault
+    return state_splits, arc_splits, destinations, labels, np.zeros(arcs), bad_item, bad_label
 
 
 @kernel
@@ -204,10 +212,10 @@ def _is_well_formed(
     for graph in range(len(state_splits) - 1):
         start, end = state_splits[graph], state_splits[graph + 1]
         final = end - start - 1
-        own = slice(arc_splits[start], arc_splits[end])
-        own_destinations, own_labels = destinations[own], labels[own]
-        for arc in range(len(own_labels)):
-            state = own_destinations[arc]
-            faults += (state < 0) | (state > final) | ((state == final) != (own_labels[arc] == FINAL))
+        arcs = slice(arc_splits[start], arc_splits[end])
+        graph_destinations, graph_labels = destinations[arcs], labels[arcs]
+        for arc in range(len(graph_labels)):
+            state = graph_destinations[arc]
+            faults += (state < 0) | (state > final) | ((state == final) != (graph_labels[arc] == FINAL))
         faults += end > start and arc_splits[end - 1] != arc_splits[end]
     return faults == 0

@@ -28,5 +28,6 @@ def log_sum(values: torch.Tensor) -> torch.Tensor:
 
 
 def log_add(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """``logaddexp`` of two tensors."""
     empty = (left == -np.inf) & (right == -np.inf)
     return torch.logaddexp(left.masked_fill(empty, 0.0), right).masked_fill(empty, -np.inf)

@@ -1,7 +1,6 @@
 """Names for labels, in drawings and in files."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, EPSILON, GARBAGE, PAUSE, WILDCARD
 
@@ -17,12 +16,14 @@ _RESERVED_NAMES = {
 }
 
 
-def label_name(label: Any, symbols: Symbols | None) -> str:
-    """The name of a label, or of a network's word or None."""
+def label_name(label: int | str | None, symbols: Symbols | None) -> str:
+    """The name of a label, or of a confusion network's word or None."""
     if label is None:
         return EPSILON_NAME
-    if isinstance(label, str) or label in _RESERVED_NAMES:
-        return _RESERVED_NAMES.get(label, label)
+    if isinstance(label, str):
+        return label
+    if label in _RESERVED_NAMES:
+        return _RESERVED_NAMES[label]
     if label >= ANY_FRAME_EXCEPT:
         return f"<frame-not-{label_name(label - ANY_FRAME_EXCEPT, symbols)}>"
     try:
@@ -32,5 +33,6 @@ def label_name(label: Any, symbols: Symbols | None) -> str:
     return "<space>" if name == " " else name
 
 
-def shown_name(label: Any, symbols: Symbols | None) -> str:
+def shown_name(label: int | str | None, symbols: Symbols | None) -> str:
+    """`label_name` for pictures, in which an epsilon is drawn as its Greek letter."""
     return "ε" if label is None or label == EPSILON else label_name(label, symbols)

@@ -43,8 +43,8 @@ def one_graph(state_splits: np.ndarray, arc_splits: np.ndarray, graph: int) -> t
 
 
 @helper
-def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, most: int) -> np.ndarray:
-    """The fewest arcs from a seed to each state, or `UNREACHED` where that is more than ``most``."""
+def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, limit: int) -> np.ndarray:
+    """The fewest arcs from a seed to each state, or `UNREACHED` where that is more than ``limit``."""
     distance = full(len(splits) - 1, UNREACHED)
     queue = np.empty(len(distance), np.int32)
     head = tail = 0
@@ -53,7 +53,7 @@ def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, mos
             distance[seed] = 0
             queue[tail] = seed
             tail += 1
-    while head < tail and distance[queue[head]] < most:
+    while head < tail and distance[queue[head]] < limit:
         state = queue[head]
         head += 1
         for arc in range(splits[state], splits[state + 1]):
@@ -67,14 +67,19 @@ def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, mos
 
 @kernel
 def longest_runs(splits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The longest run of arcs into each state, and whether the arcs have a cycle."""
+    """The most arcs on a path into each state, and whether the arcs have a cycle.
+
+    In topological order: ``depth[d] = max over arcs (s, d) of depth[s] + 1``.
+    """
     states = len(splits) - 1
-    waiting, depths, queue = full(states, 0), full(states, 0), full(states, 0)
+    in_degrees = full(states, 0)
+    depths = full(states, 0)
+    queue = full(states, 0)
     for target in targets:
-        waiting[target] += 1
+        in_degrees[target] += 1
     head = tail = 0
     for state in range(states):
-        if waiting[state] == 0:
+        if in_degrees[state] == 0:
             queue[tail] = state
             tail += 1
     while head < tail:
@@ -82,8 +87,8 @@ def longest_runs(splits: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, b
         head += 1
         for target in targets[splits[state] : splits[state + 1]]:
             depths[target] = max(depths[target], depths[state] + 1)
-            waiting[target] -= 1
-            if waiting[target] == 0:
+            in_degrees[target] -= 1
+            if in_degrees[target] == 0:
                 queue[tail] = target
                 tail += 1
     return depths, tail < states
@@ -101,7 +106,8 @@ def labelled_nodes(
     buckets = 2
     while buckets < 2 * arcs:
         buckets *= 2
-    first_entering, hashed = full(states, -1), full(0, -1)
+    first_entering = full(states, -1)
+    hashed = full(0, -1)
     twins = np.empty(arcs, np.int32)  # the first arc with the same destination and label
     splits = full(states + 2, 0)
     for arc in range(arcs):

@@ -1,1 +1,1 @@
-"""Graphs, networks, lists and lexicons as text files. docs/formats.md describes each."""
+"""Graphs, confusion networks, N-best lists and lexicons as text files. docs/formats.md describes each."""

@@ -1,4 +1,4 @@
-"""The columns and numbers of text files, with errors that name their place."""
+"""The columns and numbers of text files, with errors that name the file and the line."""
 
 import math
 import re
@@ -11,14 +11,14 @@ def split_columns(line: str) -> list[str]:
     return re.findall(r"[^ \t]+", line)
 
 
-def number(text: str, place: str, meaning: str) -> float:
+def number(text: str, location: str, meaning: str) -> float:
     """``text`` as a float that is not NaN. ``meaning`` says in the error what was expected."""
     try:
         value = float(text)
     except ValueError:
         value = math.nan
     if math.isnan(value):
-        raise ValueError(f"{place}: expected {meaning}, not {text!r}")
+        raise ValueError(f"{location}: expected {meaning}, not {text!r}")
     return value
 
 
@@ -27,10 +27,10 @@ def is_index(text: str) -> bool:
     return text.isascii() and text.isdigit() and len(text) <= 10 and int(text) <= MAX_LABEL
 
 
-def index(text: str, place: str, meaning: str) -> int:
+def index(text: str, location: str, meaning: str) -> int:
     """``text`` as a state or a label. ``meaning`` says in the error what was expected."""
     if not is_index(text):
-        raise ValueError(f"{place}: expected {meaning}, not {text!r}")
+        raise ValueError(f"{location}: expected {meaning}, not {text!r}")
     return int(text)
 
 

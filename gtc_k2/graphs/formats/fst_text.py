@@ -56,31 +56,35 @@ def read_openfst(
         blank: The model's blank, whose id stands for token 0 in the file.
     """
     ids = None if symbol_table is None else read_symbols(symbol_table)
-    lines = [(place, split_columns(line)) for place, line in numbered_lines(path)]
+    lines = [(location, split_columns(line)) for location, line in numbered_lines(path)]
     if ids is not None:
-        lines = [(place, [text if text in ids else normalize(text) for text in columns]) for place, columns in lines]
+        lines = [
+            (location, [text if text in ids else normalize(text) for text in columns]) for location, columns in lines
+        ]
     width = 3 if (_is_acceptor(lines, ids) if acceptor is None else acceptor) else 4
     states: dict[int, int] = {}  # the first state named is the start
     arcs = []
     finals = {}
-    for place, columns in lines:
+    for location, columns in lines:
         if len(columns) not in (1, 2, width, width + 1):
             raise ValueError(
-                f"{place}: expected {width} or {width + 1} columns for an arc, or 1 or 2 for a final state"
+                f"{location}: expected {width} or {width + 1} columns for an arc, or 1 or 2 for a final state"
             )
         is_arc = len(columns) > 2
-        ends = [states.setdefault(index(text, place, "a state"), len(states)) for text in columns[: 1 + is_arc]]
-        weight = -number(columns[-1], place, "a cost") if len(columns) in (2, width + 1) else 0.0
+        ends = [states.setdefault(index(text, location, "a state"), len(states)) for text in columns[: 1 + is_arc]]
+        weight = -number(columns[-1], location, "a cost") if len(columns) in (2, width + 1) else 0.0
         if weight == math.inf:
-            raise ValueError(f"{place}: a cost cannot be -inf")
+            raise ValueError(f"{location}: a cost cannot be -inf")
         if not is_arc:
             finals[ends[0]] = weight
             continue
         if columns[2] != columns[width - 1]:
-            raise ValueError(f"{place}: {_TRANSDUCER}")
+            raise ValueError(f"{location}: {_TRANSDUCER}")
         if ids is not None and columns[2] not in ids:
-            raise ValueError(f"{place}: {columns[2]!r} is not in {symbol_table}")
-        label = index(columns[2], place, "a label id, as there is no symbol table") if ids is None else ids[columns[2]]
+            raise ValueError(f"{location}: {columns[2]!r} is not in {symbol_table}")
+        label = (
+            index(columns[2], location, "a label id, as there is no symbol table") if ids is None else ids[columns[2]]
+        )
         arcs.append((ends[0], ends[1], label, weight))
     return LabelGraph.from_k2_labels(LabelGraph.from_arcs(arcs, finals).arcs, blank)
 
@@ -114,25 +118,25 @@ def read_k2_text(path: AnyPath, *, blank: int | None = 0) -> LabelGraph:
     """Read what ``k2.to_str`` writes for an acceptor: ``source destination label score``, then the final state."""
     arcs = []
     finals = []
-    lines = [(place, line.split()) for place, line in numbered_lines(path)]
+    lines = [(location, line.split()) for location, line in numbered_lines(path)]
     if lines and len(lines[-1][1]) != 1:
         raise ValueError(f"{lines[-1][0]}: the last line must hold the final state alone")
     final = index(lines[-1][1][0], lines[-1][0], "the final state") if lines else 0
-    for place, columns in lines[:-1]:
+    for location, columns in lines[:-1]:
         if len(columns) not in (3, 4, 5) or (len(columns) == 5 and columns[2] != columns[3]):
             raise ValueError(
-                f"{place}: " + (_TRANSDUCER if len(columns) == 5 else "expected `source destination label score`")
+                f"{location}: " + (_TRANSDUCER if len(columns) == 5 else "expected `source destination label score`")
             )
-        source, destination = (index(text, place, "a state") for text in columns[:2])
-        score = number(columns[-1], place, "a score") if len(columns) > 3 else 0.0
+        source, destination = (index(text, location, "a state") for text in columns[:2])
+        score = number(columns[-1], location, "a score") if len(columns) > 3 else 0.0
         if (columns[2] == "-1") != (destination == final) or source == final or score == math.inf:
             raise ValueError(
-                f"{place}: exactly the arcs labelled -1 enter the final state, none leaves it, and no score is inf"
+                f"{location}: exactly the arcs labelled -1 enter the final state, none leaves it, and no score is inf"
             )
         if destination == final:
             finals.append((source, score))
         else:
-            arcs.append((source, destination, index(columns[2], place, "a label"), score))
+            arcs.append((source, destination, index(columns[2], location, "a label"), score))
     return LabelGraph.from_k2_labels(LabelGraph.from_arcs(arcs, finals).arcs, blank)
 
 
@@ -146,11 +150,11 @@ def write_k2_text(path: AnyPath, graph: Part, *, blank: int | None = 0) -> None:
 
 def _typed_symbols(path: AnyPath) -> dict[str, int]:
     ids: dict[str, int] = {}
-    for place, line in numbered_lines(path):
+    for location, line in numbered_lines(path):
         name, *rest = split_columns(line)
         if len(rest) != 1 or name in ids:
-            raise ValueError(f"{place}: " + (f"{name} appears twice" if len(rest) == 1 else "expected `name id`"))
-        ids[name] = index(rest[0], place, "an id")
+            raise ValueError(f"{location}: " + (f"{name} appears twice" if len(rest) == 1 else "expected `name id`"))
+        ids[name] = index(rest[0], location, "an id")
     return ids
 
 
@@ -159,11 +163,11 @@ def _is_acceptor(lines: list[tuple[str, list[str]]], ids: dict[str, int] | None)
     for _, columns in lines:
         if len(columns) in (3, 5):
             return len(columns) == 3
-    fours = [(place, columns[3]) for place, columns in lines if len(columns) == 4]
-    if not all(is_index(last) if ids is None else last in ids for _, last in fours):
+    fourth_columns = [(location, columns[3]) for location, columns in lines if len(columns) == 4]
+    if not all(is_index(last) if ids is None else last in ids for _, last in fourth_columns):
         return True
-    if fours and all(is_index(last) for _, last in fours):
+    if fourth_columns and all(is_index(last) for _, last in fourth_columns):
         raise ValueError(
-            f"{fours[0][0]}: the fourth column may be a cost or an output label; pass acceptor=True or False"
+            f"{fourth_columns[0][0]}: the fourth column may be a cost or an output label; pass acceptor=True or False"
         )
     return False

@@ -25,7 +25,7 @@ _SILENCE_COLUMNS = 3  # follow the probability in MFA's dictionaries and Kaldi's
 class _Line(NamedTuple):
     """A line of a lexicon: where it is, its word, and the numbers and units after that."""
 
-    place: str
+    location: str
     word: str
     columns: list[str]
 
@@ -58,9 +58,9 @@ def read_lexicon(
     ids = None if units is None else _unit_ids(units)
     lexicon: dict[str, dict] = {}
     for line, (probability, names) in zip(lines, _pronunciations(lines), strict=True):
-        spelling = tuple(names) if ids is None else _spelling(line.place, names, ids)
+        spelling = tuple(names) if ids is None else _spelling(line.location, names, ids)
         if not spelling:
-            raise ValueError(f"{line.place}: {line.word!r} has no pronunciation")
+            raise ValueError(f"{line.location}: {line.word!r} has no pronunciation")
         lexicon.setdefault(line.word, {})[spelling] = probability
     return lexicon
 
@@ -68,7 +68,7 @@ def read_lexicon(
 def _lexicon_lines(texts: Sequence[tuple[str, str]]) -> list[_Line]:
     has_tabs = _is_most(["\t" in text for _, text in texts])
     lines = []
-    for place, text in texts:
+    for location, text in texts:
         word, *columns = _fields(text)
         if has_tabs and "\t" in text:
             head = _fields(text.partition("\t")[0])
@@ -76,7 +76,7 @@ def _lexicon_lines(texts: Sequence[tuple[str, str]]) -> list[_Line]:
             word, columns = " ".join(head[:size]), columns[size - 1 :]
         if len(columns) > 1 and _DISAMBIGUATION.fullmatch(columns[-1]):
             columns.pop()
-        lines.append(_Line(place, _VARIANT.sub("", word), columns))
+        lines.append(_Line(location, _VARIANT.sub("", word), columns))
     return lines
 
 
@@ -96,9 +96,9 @@ def _pronunciations(lines: Sequence[_Line]) -> list[tuple[float, list[str]]]:
             width = len(leading[:widest])
         elif is_one and not width:
             if not all_have_numbers:
-                raise ValueError(f"{line.place}: the 1 may be a unit or a probability; put 1.0 after the word")
+                raise ValueError(f"{line.location}: the 1 may be a unit or a probability; put 1.0 after the word")
             width = 1
-        probability = _probability(line.place, leading[0]) if width else 1.0
+        probability = _probability(line.location, leading[0]) if width else 1.0
         pronunciations.append((probability, line.columns[min(width, len(leading)) :]))
     return pronunciations
 
@@ -110,9 +110,9 @@ def _decimal_width(numbers: Sequence[str]) -> int:
     return int(any(map(_DECIMAL.fullmatch, numbers)))
 
 
-def _probability(place: str, text: str) -> float:
+def _probability(location: str, text: str) -> float:
     if "," in text or not 0 < float(text) <= 1:
-        raise ValueError(f"{place}: expected a probability above 0 and at most 1, such as 0.5, not {text!r}")
+        raise ValueError(f"{location}: expected a probability above 0 and at most 1, such as 0.5, not {text!r}")
     return float(text)
 
 
@@ -122,7 +122,7 @@ def _unit_ids(units: Sequence[str] | Mapping[str, int]) -> dict[str, int]:
     return {normalize(unit): index for unit, index in ids.items()} | ids
 
 
-def _spelling(place: str, names: list[str], ids: Mapping[str, int]) -> tuple[int, ...]:
+def _spelling(location: str, names: list[str], ids: Mapping[str, int]) -> tuple[int, ...]:
     if _WORD_END in names and _WORD_END not in ids:
         inner = names[names[0] == _WORD_END : len(names) - (names[-1] == _WORD_END)]
         names = [_SEPARATOR if name == _WORD_END and _SEPARATOR in ids else name for name in inner]
@@ -132,7 +132,7 @@ def _spelling(place: str, names: list[str], ids: Mapping[str, int]) -> tuple[int
         parts = [name] if name in ids or len(name) > 1 else unicodedata.normalize("NFD", name)
         if not all(part in ids for part in parts):
             hint = "; check the letter case" if name.lower() in ids or name.upper() in ids else ""
-            raise ValueError(f"{place}: the model has no unit {name!r}{hint}")
+            raise ValueError(f"{location}: the model has no unit {name!r}{hint}")
         tokens += [ids[part] for part in parts]
     return tuple(tokens)
 
@@ -142,12 +142,12 @@ def read_words(path: AnyPath) -> list[str]:
 
     Line ends, spaces or commas may separate the words. A column of counts or ids is skipped, with its heading.
     """
-    lines = [(place, text) for place, text in _uncommented_lines(path) if not text.startswith("# ")]
+    lines = [(location, text) for location, text in _uncommented_lines(path) if not text.startswith("# ")]
     if lines and re.match(r'[\[{]\s*("|$)', lines[0][1]):
         raise ValueError(f"{path} is JSON, but a word list is plain text with one word on each line")
     if _is_most([_COMMA.search(text) is not None for _, text in lines]):
-        lines = [(place, _COMMA.sub(" ", text).replace('"', "").strip()) for place, text in lines]
-        lines = [(place, text) for place, text in lines if _fields(text)]
+        lines = [(location, _COMMA.sub(" ", text).replace('"', "").strip()) for location, text in lines]
+        lines = [(location, text) for location, text in lines if _fields(text)]
     rows = _without_numbers([_fields(text) for _, text in lines])
     if _is_lexicon(rows, [text for _, text in lines]):
         rows = [line.word.split(" ") for line in _lexicon_lines(lines[-len(rows) :])]
@@ -205,8 +205,8 @@ def _has_tabbed_units(text: str) -> bool:
 
 
 def _uncommented_lines(path: AnyPath) -> list[tuple[str, str]]:
-    lines = [(place, _COMMENT.sub("", text).strip()) for place, text in numbered_lines(path)]
-    lines = [(place, text) for place, text in lines if not text.startswith(";;;") and normalize(text).strip()]
+    lines = [(location, _COMMENT.sub("", text).strip()) for location, text in numbered_lines(path)]
+    lines = [(location, text) for location, text in lines if not text.startswith(";;;") and normalize(text).strip()]
     if not lines:
         raise ValueError(f"{path} is empty")
     return lines

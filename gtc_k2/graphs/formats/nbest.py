@@ -19,8 +19,8 @@ class NBest(NamedTuple):
     scores: Sequence[float] | None = None
 
 
-def check_alternatives(entries: Any, owner: str) -> list[dict[str, Any]]:
-    """The ``alternatives`` of a JSON line or of a supervision."""
+def check_alternatives(entries: object, owner: str) -> list[dict[str, Any]]:
+    """The ``alternatives`` of a JSON line or of a supervision, once their form has been checked."""
     if not (isinstance(entries, list) and entries and all(map(_is_alternative, entries))):
         raise ValueError(f'{owner} needs "alternatives": a list of {{"text": string, "score": number}}')
     if len({"score" in entry for entry in entries}) > 1:
@@ -29,7 +29,7 @@ def check_alternatives(entries: Any, owner: str) -> list[dict[str, Any]]:
 
 
 def read_nbest(path: AnyPath, scores: AnyPath | None = None, *, costs: bool = False) -> dict[str, NBest]:
-    """Read a list per utterance, from ``.jsonl`` or else from lines of ``id-rank word word ...``.
+    """Read an N-best list per utterance, from ``.jsonl`` or else from lines of ``id-rank word word ...``.
 
     Args:
         path: The lists.
@@ -42,22 +42,22 @@ def read_nbest(path: AnyPath, scores: AnyPath | None = None, *, costs: bool = Fa
         return _read_json(path)
     score_lines = {} if scores is None else keyed_lines(scores)
     ranked: dict[str, list[tuple[int, list[str], float]]] = {}
-    for key, (place, text) in keyed_lines(path).items():
+    for key, (location, text) in keyed_lines(path).items():
         name, _, rank = key.rpartition("-")
         if not name or not is_index(rank):
-            raise ValueError(f"{place}: expected an id that ends in its rank, such as {key}-1")
+            raise ValueError(f"{location}: expected an id that ends in its rank, such as {key}-1")
         score = 0.0
         if scores is not None:
             if key not in score_lines:
-                raise ValueError(f"{place}: {key} has no score in {scores}")
-            score_place, score_text = score_lines.pop(key)
-            score = number(score_text, score_place, "one score") * (-1 if costs else 1)
+                raise ValueError(f"{location}: {key} has no score in {scores}")
+            score_location, score_text = score_lines.pop(key)
+            score = number(score_text, score_location, "one score") * (-1 if costs else 1)
             if score == math.inf:
-                raise ValueError(f"{score_place}: the score is infinite")
+                raise ValueError(f"{score_location}: the score is infinite")
         ranked.setdefault(name, []).append((int(rank), split_words(text), score))
     if score_lines:
-        key, (place, _) = next(iter(score_lines.items()))
-        raise ValueError(f"{place}: {key} has no transcript in {path}")
+        key, (location, _) = next(iter(score_lines.items()))
+        raise ValueError(f"{location}: {key} has no transcript in {path}")
     lists = {name: list(zip(*sorted(entries), strict=True)) for name, entries in ranked.items()}
     return {
         name: NBest(list(texts), None if scores is None else list(values)) for name, (_, texts, values) in lists.items()
@@ -95,7 +95,7 @@ def _is_json(path: AnyPath) -> bool:
     return ending(path) == ".jsonl"
 
 
-def _is_alternative(entry: Any) -> bool:
+def _is_alternative(entry: object) -> bool:
     return (
         isinstance(entry, dict)
         and isinstance(entry.get("text"), str)
@@ -108,13 +108,13 @@ def _is_alternative(entry: Any) -> bool:
 
 def _read_json(path: AnyPath) -> dict[str, NBest]:
     lists = {}
-    for place, line in json_lines(path):
+    for location, line in json_lines(path):
         if not isinstance(line, dict) or not isinstance(line.get("id"), str):
-            raise ValueError(f'{place}: expected an object with an "id" string')
-        check_version(line.get("version", VERSION), VERSION, place)
+            raise ValueError(f'{location}: expected an object with an "id" string')
+        check_version(line.get("version", VERSION), VERSION, location)
         if line["id"] in lists:
-            raise ValueError(f"{place}: {line['id']} appears twice")
-        entries = check_alternatives(line.get("alternatives"), f"{place}: the list")
+            raise ValueError(f"{location}: {line['id']} appears twice")
+        entries = check_alternatives(line.get("alternatives"), f"{location}: the list")
         scores = [entry["score"] for entry in entries] if "score" in entries[0] else None
         lists[line["id"]] = NBest([split_words(entry["text"]) for entry in entries], scores)
     return lists

@@ -15,7 +15,7 @@ RESERVED_WORDS = EPSILON_NAME, "]"
 
 
 def read_sausages(path: AnyPath, *, words: bool = False, blank: int | None = 0) -> dict[str, ConfusionNetwork]:
-    """Read a network per utterance.
+    """Read a confusion network per utterance.
 
     Args:
         path: The text file.
@@ -23,31 +23,31 @@ def read_sausages(path: AnyPath, *, words: bool = False, blank: int | None = 0) 
         blank: The model's blank, whose id stands for token 0 in the file.
     """
     networks = {}
-    for name, (place, text) in keyed_lines(path).items():
+    for name, (location, text) in keyed_lines(path).items():
         if name == "[":
-            raise ValueError(f"{place}: the utterance id is missing")
-        slots: list[dict[Any, float]] = []
+            raise ValueError(f"{location}: the utterance id is missing")
+        slots: list[dict[int | str | None, float]] = []
         rest = iter(split_words(text))
         for opening in rest:
             if opening != "[":
-                raise ValueError(f"{place}: expected `[` to open slot {len(slots) + 1}, not {opening!r}")
+                raise ValueError(f"{location}: expected `[` to open slot {len(slots) + 1}, not {opening!r}")
             slots.append({})
             while (entry := next(rest, None)) != "]":
                 if entry is None:
-                    raise ValueError(f"{place}: slot {len(slots)} is never closed")
-                probability = number(next(rest, ""), place, f"a probability after {entry!r}")
+                    raise ValueError(f"{location}: slot {len(slots)} is never closed")
+                probability = number(next(rest, ""), location, f"a probability after {entry!r}")
                 if not 0 <= probability < math.inf:
-                    raise ValueError(f"{place}: {entry!r} has the probability {probability}")
-                token = (None if entry == EPSILON_NAME else entry) if words else _token(entry, place, blank)
+                    raise ValueError(f"{location}: {entry!r} has the probability {probability}")
+                token = (None if entry == EPSILON_NAME else entry) if words else _token(entry, location, blank)
                 slots[-1][token] = slots[-1].get(token, 0.0) + probability
             if not slots[-1]:
-                raise ValueError(f"{place}: slot {len(slots)} is empty")
+                raise ValueError(f"{location}: slot {len(slots)} is empty")
         networks[name] = ConfusionNetwork(slots)
     return networks
 
 
 def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, blank: int | None = 0) -> None:
-    """Write networks of ids as Kaldi does, and networks of words with their words."""
+    """Write confusion networks of ids as Kaldi does, and those of words with their words."""
     slots = {name: network.slots for name, network in networks.items()}
     words = any(isinstance(token, str) for row in slots.values() for slot in row for token in slot)
 
@@ -64,6 +64,6 @@ def write_sausages(path: AnyPath, networks: Mapping[str, ConfusionNetwork], *, b
     write_text(path, "".join(field(name) + "".join(map(text, row)) + "\n" for name, row in slots.items()))
 
 
-def _token(entry: str, place: str, blank: int | None) -> int | None:
-    label = index(entry, place, "an id (pass words=True for words)")
+def _token(entry: str, location: str, blank: int | None) -> int | None:
+    label = index(entry, location, "an id (pass words=True for words)")
     return None if label == 0 else swap_blank(label, blank)

@@ -42,7 +42,7 @@ def test_auto_keeps_cuda_tensors_on_the_cuda_engine(machine, monkeypatch):
     machine(triton(), SimpleNamespace(with_cuda=True))
     kernels, scores = SimpleNamespace(losses=object(), best_paths=object()), SimpleNamespace(is_cuda=True, device=GPU)
     monkeypatch.setattr("gtc_k2.engines.cuda.engine", kernels, raising=False)
-    assert choice.obstacles("cuda") == {"fused": None, "cuda": None, "k2": None}
+    assert choice.why_unavailable("cuda") == {"fused": None, "cuda": None, "k2": None}
     assert choice.choose_engine("auto", scores) is kernels.losses
     assert choice.choose_path_finder("auto", scores) == (kernels.best_paths, scores)
     assert choice.choose_engine("auto", torch.zeros(1)) is choice.ENGINES["fused"]
@@ -64,7 +64,7 @@ def test_without_triton_cuda_tensors_go_to_k2(machine, setup, reason, k2_has_cud
     scores = SimpleNamespace(is_cuda=True, device=GPU, cpu=lambda: "on the CPU")
     assert choice.choose_engine("auto", scores) is choice.ENGINES[instead]
     assert choice.choose_path_finder("auto", scores) == (choice.fused_engine.best_paths, "on the CPU")
-    assert (choice.obstacles(GPU)["k2"] is None) == bool(k2_has_cuda)
+    assert (choice.why_unavailable(GPU)["k2"] is None) == bool(k2_has_cuda)
     with pytest.raises(ValueError, match=f"engine='cuda' cannot be used: .*{reason}"):
         choice.choose_engine("cuda", scores)
 
