@@ -1,7 +1,7 @@
 """The typed configuration; docs/configuration.md explains each key."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -23,6 +23,8 @@ from gtc_k2.tokenizers.choice import TokenConfig
 
 @dataclass
 class TrainingConfig:
+    """The ``training.*`` settings: batches, the optimizer, its schedule and checkpoints."""
+
     steps: int | None = bounded(None, 1)
     batch_seconds: float = bounded(36.0, 0.1)
     accumulate: int = bounded(1, 1)
@@ -37,6 +39,8 @@ class TrainingConfig:
 
 @dataclass
 class SearchConfig:
+    """The ``search.*`` settings: how audio is decoded, for transcripts and for pseudo-labels."""
+
     method: str = one_of("beam", "greedy", "lattice")
     beam: int = bounded(40, 1)
     nbest: int = bounded(20, 1)
@@ -60,14 +64,18 @@ class SearchConfig:
 
 @dataclass
 class SelfTrainingConfig:
+    """The ``self_training.*`` settings: the teachers, their language model and the number of rounds."""
+
     seed_steps: int | None = bounded(None, 0)
-    other_teachers: list[Any] | None = None
+    other_teachers: list[Any] | None = None  # each entry holds settings, nested as in a YAML file
     bigram: bool | None = None
     rounds: int = bounded(1, 1)
 
 
 @dataclass
 class EmaTeacherConfig:
+    """The ``moving_teacher.*`` settings: a teacher that is an exponential moving average of the student."""
+
     enabled: bool = False
     start_share: float = bounded(0.3, 0.001, 1)
     decay: float = bounded(0.995, 0, 0.99999)
@@ -76,6 +84,8 @@ class EmaTeacherConfig:
 
 @dataclass
 class Config:
+    """All settings, in sections. `load_config` makes one from YAML files and ``key=value`` strings."""
+
     seed: int = bounded(0, 0, 2**31)
     engine: str = one_of("auto", "fused", "cuda", "k2")
     device: str = "auto"
@@ -96,7 +106,7 @@ class Config:
 
 
 def load_config(files: Iterable[AnyPath] = (), overrides: Iterable[str] = ()) -> Config:
-    """The defaults, overlaid by YAML files and then by ``key=value`` strings. An unknown key is an error."""
+    """Load the settings: the defaults, then YAML files, then ``key=value`` strings. An unknown key is an error."""
     merged = OmegaConf.structured(Config)
     for path in files:
         merged = _overlaid(merged, str(path), OmegaConf.create, read_text(path))
@@ -107,8 +117,8 @@ def load_config(files: Iterable[AnyPath] = (), overrides: Iterable[str] = ()) ->
     return _checked(merged)
 
 
-def overlaid(config: Config, settings: dict[str, Any]) -> Config:
-    """A copy with ``settings``, which are nested like a YAML file's, and with no further teachers."""
+def overlaid(config: Config, settings: dict[str, object]) -> Config:
+    """Another teacher's settings: ``config`` with the nested ``settings`` on top, and with no further teachers."""
     base = OmegaConf.structured(config)
     base.self_training.other_teachers = []
     return _checked(_overlaid(base, "self_training.other_teachers", OmegaConf.create, settings))
@@ -123,7 +133,7 @@ def _checked(merged: Any) -> Config:
     return config
 
 
-def _overlaid(base: DictConfig, source: str, parse: Any, content: Any) -> Any:
+def _overlaid(base: DictConfig, source: str, parse: Callable[..., object], content: object) -> Any:
     try:
         overlay = parse(content)
         if not isinstance(overlay, DictConfig):

@@ -1,23 +1,27 @@
-"""Bounds on the fields of configuration dataclasses."""
+"""Bounds and choices for the fields of configuration dataclasses."""
 
 import math
 from dataclasses import field, fields, is_dataclass
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
-def bounded(default: Any, low: float, high: float = math.inf) -> Any:
+def bounded(default: T, low: float, high: float = math.inf) -> T:
+    """A dataclass field for a number from ``low`` to ``high``."""
     return field(default=default, metadata={"bounds": (low, high)})
 
 
-def one_of(*choices: str) -> Any:
+def one_of(*choices: str) -> str:
     """A field that is one of ``choices``, by default the first."""
     return field(default=choices[0], metadata={"choices": choices})
 
 
 def check_fields(config: Any, prefix: str = "") -> None:
-    """A choice may be typed in any letter case, and is left in lower case."""
+    """Check a settings dataclass and its sections against their bounds, and put choices in lower case."""
     for entry in fields(config):
-        name, value = prefix + entry.name, getattr(config, entry.name)
+        name = prefix + entry.name
+        value = getattr(config, entry.name)
         if is_dataclass(value):
             check_fields(value, name + ".")
         elif "choices" in entry.metadata:

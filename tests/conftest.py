@@ -1,3 +1,5 @@
+"""Fixtures and options for all tests: engines, devices, the tone corpus and a model trained on it."""
+
 import os
 from functools import partial
 from importlib.util import find_spec
@@ -63,7 +65,9 @@ def engine(request, monkeypatch):
     """Each engine's name. The other engines are taken away, so a test cannot pass on the wrong one."""
     from gtc_k2.engines import choice
 
-    monkeypatch.setattr(choice, "ENGINES", {name: own for name, own in choice.ENGINES.items() if name == request.param})
+    monkeypatch.setattr(
+        choice, "ENGINES", {name: entry for name, entry in choice.ENGINES.items() if name == request.param}
+    )
     if request.param == "cuda":
         device = request.getfixturevalue("device")
         monkeypatch.setattr(choice, "fused_engine", None)

@@ -11,11 +11,13 @@ import torch
 from gtc_k2.files import atomic, check_version
 
 VERSION = 1
-CHECKPOINT_FILE, TRAINING_FILE = "checkpoint.safetensors", "training.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+TRAINING_FILE = "training.json"
 _KEY = "gtc_k2"
 
 
 def save_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict[str, Any]) -> None:
+    """Write tensors and their JSON description to ``path``, atomically."""
     arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
     content = safetensors.numpy.save(arrays, {_KEY: json.dumps({"version": VERSION, **description})})
     with atomic(path) as temporary:
@@ -23,11 +25,13 @@ def save_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict
 
 
 def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    """Read the tensors, onto the CPU, and the description that `save_tensors` wrote."""
     description = load_description(path)
     return {name: torch.tensor(array) for name, array in safetensors.numpy.load_file(path).items()}, description
 
 
 def load_description(path: Path) -> dict[str, Any]:
+    """Read a file's description without its tensors."""
     try:
         with safetensors.safe_open(path, "numpy") as stored:
             description = json.loads((stored.metadata() or {})[_KEY])
@@ -40,29 +44,34 @@ def load_description(path: Path) -> dict[str, Any]:
 def save_progress(
     path: Path, models: dict[str, torch.nn.Module], optimizer: torch.optim.Optimizer, progress: dict[str, Any]
 ) -> None:
-    tensors = {f"{owner}/{name}": own for owner, model in models.items() for name, own in model.state_dict().items()}
+    """Write a checkpoint: each module's weights under its name, the optimizer's state, and ``progress``."""
+    tensors = {
+        f"{prefix}/{name}": tensor for prefix, model in models.items() for name, tensor in model.state_dict().items()
+    }
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
     save_tensors(path, tensors, {"progress": progress})
 
 
 def load_progress(path: Path, models: dict[str, torch.nn.Module], optimizer: torch.optim.Optimizer) -> dict[str, Any]:
+    """Restore the modules and the optimizer from a checkpoint, and return its ``progress``."""
     tensors, description = load_tensors(path)
-    weights: dict[str, dict[str, torch.Tensor]] = {owner: {} for owner in models}
+    weights: dict[str, dict[str, torch.Tensor]] = {prefix: {} for prefix in models}
     state = optimizer.state_dict()
     for key, tensor in tensors.items():
-        owner, *names = key.split("/")
-        if owner == "optimizer":
+        prefix, *names = key.split("/")
+        if prefix == "optimizer":
             state["state"].setdefault(int(names[0]), {})[names[1]] = tensor
         else:
-            weights[owner][names[0]] = tensor
-    for owner, model in models.items():
-        load_weights(model, weights[owner], path)
+            weights[prefix][names[0]] = tensor
+    for prefix, model in models.items():
+        load_weights(model, weights[prefix], path)
     optimizer.load_state_dict(state)
     return description["progress"]
 
 
 def load_weights(model: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:
+    """Load weights that came from ``path``, which the error names if they do not fit."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""The settings that are left open by default, and follow from the data. Each choice is logged with its reason."""
+"""Settings that are null by default and are derived from the data. Each choice is logged with its reason."""
 
 import logging
 from collections import Counter
@@ -20,40 +20,43 @@ from gtc_k2.text.markup import LONE_STARS
 
 logger = logging.getLogger(__name__)
 
-TEACHER_PATIENCE = 6  # a teacher gains from the steps of a corpus this many times its own
+TEACHER_PATIENCE = 6  # a teacher trains for as many steps as a corpus this many times larger would get
 _RARE_SHARE = 0.05
-_SAMPLE = 300
-_ROOM = 1.5  # frames for each one that a fast utterance's graph needs
-_STEPS, _STEPS_SECONDS, _FEWEST_STEPS = 4500, 2500, 1500
-_FEWEST_PRETRAINED_STEPS = 80
+_SAMPLE = 300  # utterances
+_FRAME_MARGIN = 1.5  # output frames for each frame that the graph of a fast utterance needs
+_STEPS = 4500  # for `_STEPS_SECONDS` of audio; the steps grow with the square root of the duration
+_STEPS_SECONDS = 2500
+_MIN_STEPS = 1500
+_MIN_PRETRAINED_STEPS = 80
 
 
 def with_sample_rate(config: Config, corpora: Sequence[Corpus]) -> Config:
-    """The lowest rate that is not rare, since a model should not rely on bands that much of its audio lacks."""
+    """Derive ``features.sample_rate``: the lowest rate in the corpora, ignoring the lowest 5% of utterances."""
     if config.features.sample_rate:
         return config
     counts = sum((corpus.sample_rates for corpus in corpora), Counter[int]())
     rates = sorted(counts)
     common = rates[int(np.argmax(np.cumsum([*map(counts.get, rates)]) > _RARE_SHARE * counts.total()))]
-    if not config.model.pretrained:  # which has its own
+    if not config.model.pretrained:  # a pretrained model fixes the rate
         log = logger.warning if common < rates[-1] else logger.info
-        census = ", ".join(f"{counts[rate]:,} at {rate} Hz" for rate in rates)
-        log("features.sample_rate=%d, the lowest rate of the utterances, ignoring the lowest 5%% (%s)", common, census)
+        summary = ", ".join(f"{counts[rate]:,} at {rate} Hz" for rate in rates)
+        log("features.sample_rate=%d, the lowest rate of the utterances, ignoring the lowest 5%% (%s)", common, summary)
     return replace(config, features=replace(config.features, sample_rate=common))
 
 
 def with_markup(config: Config, corpus: Corpus, folder: Path | None = None) -> Config:
-    """A lone ``*`` is a wildcard in a corpus that has other markup. A begun ``folder`` keeps its choice."""
+    """Derive ``labels.markup``: true if the corpus uses markup. A used ``folder`` keeps its recorded choice."""
     if config.labels.markup is not None:
         return config
-    begun = recorded_settings(folder).get("labels.markup") if folder else None
-    markup = (corpus.markup.is_in_use or None) if begun is None else begun
+    recorded = recorded_settings(folder).get("labels.markup") if folder else None
+    markup = (corpus.markup.is_in_use or None) if recorded is None else recorded
     return replace(config, labels=replace(config.labels, markup=markup))
 
 
 def log_markup(corpus: Corpus, labeller: Labeller) -> None:
-    """Say how many utterances have each kind of mark, and how a lone ``*`` is read."""
-    markup, setting = corpus.markup, labeller.config.markup
+    """Log how many utterances have each kind of markup, and how a lone ``*`` is read."""
+    markup = corpus.markup
+    setting = labeller.config.markup
     if setting is False or not markup.counts:
         return
     kinds = (
@@ -70,34 +73,37 @@ def log_markup(corpus: Corpus, labeller: Labeller) -> None:
 
 
 def with_halvings(config: Config, corpus: Corpus, labeller: Labeller) -> Config:
-    """The lowest frame rate that leaves room for the tokens of nearly all utterances."""
+    """Derive ``model.halvings``: the most subsampling that leaves nearly all utterances enough frames."""
     if config.model.halvings or config.model.module or config.model.pretrained:
         return config
-    topology, room = config.topology.options(labeller.tokenizer), []
+    topology = config.topology.options(labeller.tokenizer)
+    factors = []  # the largest subsampling factor that each utterance allows
     for utterance in corpus.sample(_SAMPLE):
         with suppress(ValueError):  # training will name it
             needed = GraphBatch.join([labeller(supervision_of(utterance))], **topology).min_frames.item()
-            room.append(100 * utterance.duration / max(needed, 1) / _ROOM)
-    halvings = int(np.clip(np.log2(np.quantile(room or [4], _RARE_SHARE)), 1, 3))
+            factors.append(100 * utterance.duration / max(needed, 1) / _FRAME_MARGIN)
+    halvings = int(np.clip(np.log2(np.quantile(factors or [4], _RARE_SHARE)), 1, 3))
     logger.info("model.halvings=%d, a frame every %d ms, to leave room for the tokens", halvings, 10 * 2**halvings)
     return replace(config, model=replace(config.model, halvings=halvings))
 
 
 def log_layers(config: Config) -> None:
-    """The layers stay open in the settings, since the model file records them."""
+    """Log the derived ``model.layers``. The setting stays null, since the model file records the number."""
     if config.model.layers is None and not (config.model.module or config.model.pretrained):
         halvings, layers = depths(config.model)
         logger.info("model.layers=%d, for %d halvings", layers, halvings)
 
 
 def with_schedule(config: Config, seconds: float, processes: int, patience: int = 1) -> Config:
-    """Steps and a learning rate for ``patience`` times ``seconds`` of audio."""
-    settings, model = config.training, config.model
+    """Derive the steps and the learning rate, for ``patience`` times ``seconds`` of audio."""
+    settings = config.training
+    model = config.model
     if model.pretrained:
         step_seconds = settings.batch_seconds * settings.accumulate * processes
-        steps, rate = max(_FEWEST_PRETRAINED_STEPS, round(seconds * patience / step_seconds)), 3e-5
+        steps = max(_MIN_PRETRAINED_STEPS, round(seconds * patience / step_seconds))
+        rate = 3e-5
     else:
-        steps = max(_FEWEST_STEPS, int(round(_STEPS * (seconds * patience / _STEPS_SECONDS) ** 0.5, -2)))
+        steps = max(_MIN_STEPS, int(round(_STEPS * (seconds * patience / _STEPS_SECONDS) ** 0.5, -2)))
         rate = 3e-3 if model.kind == "conv" and not model.module else 1e-3
     if settings.steps is None:
         role = " in a teacher" if patience > 1 else ""

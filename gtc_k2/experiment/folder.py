@@ -1,6 +1,6 @@
 """Ties an experiment folder to one run at a time, and to the settings and data that it was started with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +13,7 @@ from gtc_k2.config import Config
 from gtc_k2.data.manifests.audio_digests import MISSING
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import name_of
-from gtc_k2.experiment.checkpoints import load_tensors, save_tensors
+from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, load_tensors, save_tensors
 from gtc_k2.experiment.locks import locked
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import check_version, file_digest, read_json, remove_unfinished, write_json
@@ -21,11 +21,15 @@ from gtc_k2.models.choice import source_file
 from gtc_k2.models.hub import pretrained_digest
 
 VERSION = 1
-EXPERIMENT_FILE, AUDIO_FILE = "experiment.json", "audio_digests.safetensors"
+EXPERIMENT_FILE = "experiment.json"
+AUDIO_FILE = "audio_digests.safetensors"
 PSEUDO_LABELS_FILE = "pseudo_labels.jsonl.gz"  # in the folder of a self-training run
 
-# These change where and how fast a run goes, and not what it computes.
-_FREE = (
+# What a run depends on: corpora, or values that JSON stores as they are.
+RunInput = Corpus | list[Corpus] | str | float | list[str] | Mapping[str, object]
+
+# These settings may change between attempts, since they do not change what a run computes.
+_FREE_SETTINGS = (
     "device",
     "workers",
     "threads",
@@ -37,28 +41,28 @@ _FREE = (
     "training.save_every",
     "search.cache_dir",
 )
-# What counts of these files is their content, and not where they lie.
-_FILES = "tokens.model", "labels.lexicon", "search.words", "search.lexicon", "search.lm"
+# These settings name files, which are compared by their content and not by their path.
+_FILE_SETTINGS = "tokens.model", "labels.lexicon", "search.words", "search.lexicon", "search.lm"
 _RESULTS = "model.safetensors", "model", "results.json"
 
 
 @contextmanager
 def hold_folder(
-    folder: Path, config: Config, inputs: Mapping[str, Any], unused: tuple[str, ...] = ()
+    folder: Path, config: Config, inputs: Mapping[str, RunInput], unused: tuple[str, ...] = ()
 ) -> Iterator[None]:
-    """Hold ``folder`` for this run. `claim_folder` explains the arguments."""
-    with ExitStack() as held:
+    """Lock ``folder`` against other runs, and claim it for this one. `claim_folder` explains the arguments."""
+    with ExitStack() as stack:
 
-        def take() -> None:
-            held.enter_context(locked(folder / ".lock", f"{folder} is in use by another run"))
+        def lock_and_claim() -> None:
+            stack.enter_context(locked(folder / ".lock", f"{folder} is in use by another run"))
             claim_folder(folder, config, inputs, unused)
             remove_unfinished(folder)
 
-        process_group().on_rank_zero(take)
+        process_group().on_rank_zero(lock_and_claim)
         yield
 
 
-def claim_folder(folder: Path, config: Config, inputs: Mapping[str, Any], unused: tuple[str, ...] = ()) -> None:
+def claim_folder(folder: Path, config: Config, inputs: Mapping[str, RunInput], unused: tuple[str, ...] = ()) -> None:
     """Record the run in a new folder; in a used one, refuse any run but the recorded one.
 
     What an earlier release did not record is taken on trust once, and recorded.
@@ -66,35 +70,39 @@ def claim_folder(folder: Path, config: Config, inputs: Mapping[str, Any], unused
     Args:
         folder: Gets ``experiment.json``.
         config: The settings.
-        inputs: Whatever else the run depends on, by names that suit a message: corpora, lists of them, or digests.
-        unused: The beginnings of the keys of settings that this run does not read.
+        inputs: Whatever else the run depends on, by names for messages: corpora, lists of them, or JSON values.
+        unused: Prefixes of the settings that this run does not read.
     """
-    wanted = {key: value for key, value in flattened(asdict(config)).items() if not key.startswith(_FREE + unused)}
-    wanted |= {key: f"a file with digest {file_digest(wanted[key])}" for key in _FILES if wanted.get(key)}
+    requested = {
+        key: value for key, value in flattened(asdict(config)).items() if not key.startswith(_FREE_SETTINGS + unused)
+    }
+    requested |= {
+        key: f"a file with digest {file_digest(requested[key])}" for key in _FILE_SETTINGS if requested.get(key)
+    }
     digests = {name: _label_digests(value) for name, value in inputs.items()}
     digests |= {} if "model." in unused else model_digests(config)
     if (folder / EXPERIMENT_FILE).exists():
         stored = read_settings(folder)
-        _check_settings(folder, stored, wanted | digests)
+        _check_settings(folder, stored, requested | digests)
     else:
         stored = {}
-        for name in (*_RESULTS, "checkpoint.safetensors", "report.html"):
+        for name in (*_RESULTS, CHECKPOINT_FILE, "report.html"):
             if (folder / name).exists():
                 raise ValueError(f"{folder} holds {name} from something else; use a new folder")
     _claim_audio(folder, dict(_corpora(inputs)), is_used=bool(stored))
     if not stored or digests.keys() - stored.keys():
-        write_json(folder / EXPERIMENT_FILE, {"version": VERSION, "settings": (stored or wanted) | digests})
+        write_json(folder / EXPERIMENT_FILE, {"version": VERSION, "settings": (stored or requested) | digests})
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
-    """What ``experiment.json`` records, by keys such as ``training.steps``."""
+    """Read what ``experiment.json`` records, by keys such as ``training.steps``."""
     stored = read_json(folder / EXPERIMENT_FILE)
     check_version(stored.get("version"), VERSION, str(folder / EXPERIMENT_FILE))
     return stored["settings"]
 
 
 def recorded_settings(folder: Path) -> dict[str, Any]:
-    """`read_settings`, or nothing for a new folder. All processes get the same answer."""
+    """The recorded settings, which are empty for a new folder. All ranks must call this, and get rank 0's answer."""
     return process_group().on_rank_zero(lambda: read_settings(folder) if (folder / EXPERIMENT_FILE).exists() else {})
 
 
@@ -109,7 +117,9 @@ def input_files(config: Config) -> list[Path]:
     """The files that the settings name."""
     settings = flattened(asdict(config))
     module = (config.model.module or "").rpartition(":")[0]
-    return [Path(path) for path in [*(settings[key] for key in _FILES), module] if path and Path(path).is_file()]
+    return [
+        Path(path) for path in [*(settings[key] for key in _FILE_SETTINGS), module] if path and Path(path).is_file()
+    ]
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -121,36 +131,40 @@ def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _label_digests(value: Any) -> Any:
+def _label_digests(value: RunInput) -> object:
     if isinstance(value, list):
-        return [*map(_label_digests, value)]
+        return [_label_digests(part) for part in value]
     return value.digest if isinstance(value, Corpus) else value
 
 
-def _corpora(inputs: Mapping[str, Any]) -> Iterator[tuple[str, Corpus]]:
+def _corpora(inputs: Mapping[str, RunInput]) -> Iterator[tuple[str, Corpus]]:
     for name, value in inputs.items():
-        values: Sequence[Any] = value if isinstance(value, list) else [value]
+        values = value if isinstance(value, list) else [value]
         for number, corpus in enumerate(values, 1):
             if isinstance(corpus, Corpus) and corpus:
                 yield (f"{name}, part {number}" if len(values) > 1 else name), corpus
 
 
-def _check_settings(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def _check_settings(folder: Path, stored: Mapping[str, Any], requested: Mapping[str, Any]) -> None:
     # A setting that is newer than the folder had its default there; migration.py has the one exception.
-    stored = flattened(asdict(Config())) | {"search.merge": wanted.get("search.merge")} | dict(stored)
+    stored = flattened(asdict(Config())) | {"search.merge": requested.get("search.merge")} | dict(stored)
     changes = [
         f"{key} was {stored[key]} and is now {value}"
-        for key, value in wanted.items()
+        for key, value in requested.items()
         if stored.get(key, value) != value
-        and (key, value) != ("labels.markup", None)  # left open, it follows the folder
+        and (key, value) != ("labels.markup", None)  # if it is null, the folder's choice holds
     ]
     if changes:
         raise ValueError(f"{folder} holds another experiment ({'; '.join(changes)}); use a new folder")
 
 
 def _claim_audio(folder: Path, corpora: Mapping[str, Corpus], is_used: bool) -> None:
-    """A file that has gone changes no result, and one that was missing may be supplied until the run has finished."""
-    path, is_finished = folder / AUDIO_FILE, any((folder / name).exists() for name in _RESULTS)
+    """Record the audio digests, or compare them with the recorded ones.
+
+    A file that has gone changes no result, and one that was missing may be supplied until the run has finished.
+    """
+    path = folder / AUDIO_FILE
+    is_finished = any((folder / name).exists() for name in _RESULTS)
     stored = load_tensors(path)[0] if is_used and path.exists() else {}
     digests = {}
     for name, corpus in corpora.items():

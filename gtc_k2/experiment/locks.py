@@ -20,7 +20,7 @@ os.register_at_fork(after_in_child=_close_in_child)
 
 @contextmanager
 def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
-    """If another holds the lock, raise ``refusal``, or wait if there is none."""
+    """Hold an exclusive lock on ``path``. If it is taken, wait, or raise ``refusal`` if that is given."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o666)
     _held.add(descriptor)

@@ -1,4 +1,4 @@
-"""Lets a folder that 0.1.0 or 0.2.0 began go on with the choices that it was begun with."""
+"""Resuming a folder of 0.1.0 or 0.2.0 with the choices that those releases made."""
 
 import logging
 import re
@@ -18,13 +18,15 @@ from gtc_k2.tokenizers.choice import is_closed, learn_tokenizer
 
 logger = logging.getLogger(__name__)
 
+_MARKS = frozenset(["{", "}", "*", "<any>"])
 _PIECE = re.compile(r"\{[^\s{}/]+\}|[{}]|[^\s{}]+")
 
 
 def begun_tokenizer(folder: Path, config: Config, corpus: Corpus, tokenizer: Tokenizer) -> Tokenizer:
-    """``tokenizer``, unless the folder's own follows from the same text by the rules of those releases.
+    """The tokenizer to resume with: ``tokenizer``, or the one that 0.1.0 or 0.2.0 learned from the same text.
 
-    They did not normalise text, took sentences without spaces for words, and took all braces and stars for markup.
+    Those releases did not normalise text. They took sentences without spaces for words, and all braces and stars
+    for markup.
     """
     fingerprint = recorded_settings(folder).get("the tokenizer", tokenizer.fingerprint)
     if fingerprint == tokenizer.fingerprint or config.model.pretrained or config.tokens.model or config.labels.lexicon:
@@ -42,7 +44,7 @@ def begun_tokenizer(folder: Path, config: Config, corpus: Corpus, tokenizer: Tok
 
 
 def with_begun_merge(folder: Path, config: Config) -> Config:
-    """0.1.0 had no ``search.merge`` and always voted, so the chunks that it left are joined by more of the same."""
+    """Set ``search.merge=vote`` for chunks that 0.1.0 began, since that release always voted."""
     settings = recorded_settings(folder)
     if not settings or "search.merge" in settings or config.search.merge == "vote":
         return config
@@ -51,8 +53,10 @@ def with_begun_merge(folder: Path, config: Config) -> Config:
 
 
 def _unmarked(text: str) -> Iterator[str]:
-    found, depth = _PIECE.findall(text), 0
-    for piece in found if {"{", "}", "*", "<any>"} & {*found} else text.split():
+    """The words of a transcript without its markup, as 0.1.0 and 0.2.0 read it."""
+    pieces = _PIECE.findall(text)
+    depth = 0
+    for piece in pieces if _MARKS.intersection(pieces) else text.split():
         depth += (piece == "{") - (piece == "}")
         words = [word for word in piece.split("/") if word not in ("", "@")] if depth else [piece]
-        yield from (word for word in words if word not in ("{", "}", "*", "<any>"))
+        yield from (word for word in words if word not in _MARKS)

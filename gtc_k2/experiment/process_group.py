@@ -1,4 +1,4 @@
-"""The processes that ``torchrun`` started, or this one alone."""
+"""The process group of a run, and each rank's device."""
 
 import atexit
 import gc
@@ -15,17 +15,19 @@ import torch.distributed as dist
 
 T = TypeVar("T")
 
-_PATIENCE = timedelta(days=7)  # a process may wait for another's share of a whole stage
+_TIMEOUT = timedelta(days=7)  # a process may wait for another's share of a whole stage
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """The processes that ``torchrun`` started, or this one alone. Every rank must make the same calls on it."""
+
     rank: int = 0
     world_size: int = 1
-    group: Any = None  # on gloo, for small values on the CPU
+    group: "dist.ProcessGroup | None" = None  # on gloo, for small values on the CPU
 
     def on_rank_zero(self, work: Callable[[], T]) -> T:
-        """Run ``work`` in the first process. All wait for it, and get its result or its error."""
+        """Run ``work`` on rank 0. All ranks wait for it, and get its result or its error."""
         if self.world_size == 1:
             return work()
         outcome: list[Any] = [None, None]
@@ -40,12 +42,14 @@ class ProcessGroup:
         return outcome[0]
 
     def all_gather(self, value: T) -> list[T]:
+        """Every rank's ``value``, in the order of the ranks."""
         values = [value] * self.world_size
         if self.world_size > 1:
             dist.all_gather_object(values, value, self.group)
         return values
 
     def all_reduce(self, numbers: list[float]) -> list[float]:
+        """The sums of ``numbers`` over all ranks."""
         if self.world_size == 1:
             return numbers
         totals = torch.tensor(numbers, dtype=torch.float64)
@@ -55,30 +59,32 @@ class ProcessGroup:
 
 @cache
 def process_group() -> ProcessGroup:
-    """Joins the other processes on first use, unless the program has done so."""
+    """This run's process group. The first call initializes it, unless the program has done so."""
     if not (dist.is_available() and dist.is_initialized()):
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return ProcessGroup()
-        import_module("torch.distributed.nn")  # or the optimizer would, and its defaults would hold the group for good
-        dist.init_process_group("gloo", timeout=_PATIENCE)
-        atexit.register(_leave)
-    group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo", timeout=_PATIENCE)
+        # If the optimizer imported this later, its default arguments would hold on to the group for good.
+        import_module("torch.distributed.nn")
+        dist.init_process_group("gloo", timeout=_TIMEOUT)
+        atexit.register(_destroy_group)
+    group = None if dist.get_backend() == "gloo" else dist.new_group(backend="gloo", timeout=_TIMEOUT)
     return ProcessGroup(dist.get_rank(), dist.get_world_size(), group)
 
 
-def _leave() -> None:
+def _destroy_group() -> None:
     """Gloo's threads abort the process if they outlive Python, and they only end once nothing holds their group."""
     gc.collect()
     dist.destroy_process_group()
 
 
 @cache
-def gradient_group(device_type: str) -> Any:
+def gradient_group(device_type: str) -> "dist.ProcessGroup | None":
+    """The group for tensors of the model: NCCL on a GPU, and gloo on the CPU."""
     return dist.new_group(backend="nccl") if device_type == "cuda" else process_group().group
 
 
 def choose_device(name: str) -> torch.device:
-    """``auto`` and ``cuda`` give each of ``torchrun``'s processes its own card."""
+    """The device that the setting ``device`` names. ``auto`` and ``cuda`` give each rank a different GPU."""
     if name == "cuda" or (name == "auto" and torch.cuda.is_available()):
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:

@@ -1,4 +1,4 @@
-"""What several teachers hear, as N-best lists in the first one's tokens."""
+"""The teacher ensemble, which decodes with several teachers and merges their N-best lists."""
 
 import logging
 from collections.abc import Hashable, Iterator, Sequence
@@ -17,93 +17,104 @@ from gtc_k2.tokenizers.lexicons import OpenLexicon
 
 logger = logging.getLogger(__name__)
 
-_FAIR_WORDS = 20
+_MIN_CHECKED_WORDS = 20
 
 Features = dict[Hashable, torch.Tensor]  # by the front end's identity, so that teachers share them
 
 
-class _Hearing(NamedTuple):
+class _DecodingPass(NamedTuple):
     """One pass of one teacher over one utterance."""
 
-    searcher: Decoder
+    decoder: Decoder
     log_probs: torch.Tensor
-    found: list[Hypothesis]
+    hypotheses: list[Hypothesis]
 
     def texts(self) -> list[str]:
-        return [text_of(hypothesis, self.searcher.tokenizer) for hypothesis in self.found]
+        """The text of each hypothesis."""
+        return [text_of(hypothesis, self.decoder.tokenizer) for hypothesis in self.hypotheses]
 
 
 class TeacherEnsemble:
-    """Words that the first teacher cannot spell are left out of the lists."""
+    """Teachers that decode the same utterances. Their N-best lists are given in the first teacher's tokens.
+
+    Words that the first teacher cannot spell are left out.
+    """
 
     def __init__(self, teachers: Sequence[Recognizer], searches: Sequence[SearchConfig], config: Config) -> None:
-        self._teachers, self._tokenizer, self._config = teachers, teachers[0].tokenizer, config
-        self._searchers = [Decoder(teacher, own, own.nbest) for teacher, own in zip(teachers, searches, strict=True)]
-        # A student makes the errors of a model of its own tokens anyway, so it learns more from the other kinds.
-        first = config.search.first_weight or (1 if all(map(self._has_our_tokens, self._searchers)) else 1 / 3)
+        self._teachers = teachers
+        self._tokenizer = teachers[0].tokenizer
+        self._config = config
+        self._decoders = [
+            Decoder(teacher, search, search.nbest) for teacher, search in zip(teachers, searches, strict=True)
+        ]
+        # A student tends to repeat the errors of a teacher with the same tokens, so it learns more from the others.
+        first_weight = config.search.first_weight or (1 if all(map(self._shares_tokens, self._decoders)) else 1 / 3)
         if len(teachers) > 1 and config.search.first_weight is None and config.search.merge == "rescore":
-            logger.info(
-                "search.first_weight=%.2f, since the teachers' tokens %s", first, "agree" if first == 1 else "differ"
-            )
-        self._weights = np.repeat([first] + [1] * (len(teachers) - 1), config.search.passes)
+            reason = "agree" if first_weight == 1 else "differ"
+            logger.info("search.first_weight=%.2f, since the teachers' tokens %s", first_weight, reason)
+        self._weights = np.repeat([first_weight] + [1] * (len(teachers) - 1), config.search.passes)
         self._lexicon = OpenLexicon(self._tokenizer)
 
     def __call__(self, batch: Sequence[Features], merge: str | None = None) -> Iterator[list[list[Hypothesis]]]:
-        """The lists of each utterance: one for each hearing, or one for all if they are rescored."""
-        for hearings in zip(*self._hearings(batch), strict=True):
-            pooled = (
-                self._pooled(hearings)
-                if len(hearings) > 1 and (merge or self._config.search.merge) == "rescore"
-                else []
-            )
-            yield [pooled] if pooled else [*map(self._listed, hearings)]
+        """The N-best lists of each utterance: one for each decoding pass, or a single one if they are rescored."""
+        rescores = (merge or self._config.search.merge) == "rescore"
+        for passes in zip(*self._decode(batch), strict=True):
+            rescored = self._rescored(passes) if rescores and len(passes) > 1 else []
+            yield [rescored] if rescored else [*map(self._nbest, passes)]
 
-    def _hearings(self, batch: Sequence[Features]) -> Iterator[list[_Hearing]]:
-        settings = self._config.search
-        for teacher, searcher in zip(self._teachers, self._searchers, strict=True) if batch else []:
-            plain, augment = [own[teacher.front_end.identity] for own in batch], teacher.augmenter(self._config.augment)
-            for number in range(settings.passes):
-                heard = [augment(own, 0) for own in plain] if number and settings.noise != "dropout" else plain
-                log_probs, lengths = teacher.log_probs(heard, dropout=number > 0 and settings.noise != "augment")
-                items = zip(log_probs, lengths.tolist(), searcher(log_probs, lengths), strict=True)
-                hearings = [_Hearing(searcher, scores[:length], found) for scores, length, found in items]
-                if not self._has_our_tokens(searcher):
-                    best = (text_of(own.found[0], searcher.tokenizer) for own in hearings)
-                    self._check_spelling([word for text in best for word in text.split()])
-                yield hearings
+    def _decode(self, batch: Sequence[Features]) -> Iterator[list[_DecodingPass]]:
+        """The batch's results for each pass of each teacher. Passes after a teacher's first one add noise."""
+        if not batch:
+            return
+        search = self._config.search
+        for teacher, decoder in zip(self._teachers, self._decoders, strict=True):
+            clean = [features[teacher.front_end.identity] for features in batch]
+            augment = teacher.augmenter(self._config.augment)
+            for number in range(search.passes):
+                augments = number > 0 and search.noise != "dropout"
+                inputs = [augment(features, 0) for features in clean] if augments else clean
+                log_probs, lengths = teacher.log_probs(inputs, dropout=number > 0 and search.noise != "augment")
+                items = zip(log_probs, lengths.tolist(), decoder(log_probs, lengths), strict=True)
+                passes = [_DecodingPass(decoder, scores[:length], nbest) for scores, length, nbest in items]
+                if not self._shares_tokens(decoder):
+                    best_texts = (text_of(decoding.hypotheses[0], decoder.tokenizer) for decoding in passes)
+                    self._check_spelling([word for text in best_texts for word in text.split()])
+                yield passes
 
-    def _pooled(self, hearings: Sequence[_Hearing]) -> list[Hypothesis]:
-        """All texts by their mean score, so that one teacher can veto another's sure error, which a vote keeps."""
-        heard: dict[str, Hypothesis | None] = {}  # in our tokens, which may be phones that no text can give
-        for own in hearings:
-            for text, hypothesis in zip(own.texts(), own.found, strict=True):
-                heard[text] = heard.get(text) or (hypothesis if self._has_our_tokens(own.searcher) else None)
-        texts = list(heard)
-        scores = np.array([own.searcher.scores(own.log_probs, texts) for own in hearings])
+    def _rescored(self, passes: Sequence[_DecodingPass]) -> list[Hypothesis]:
+        """One list of all texts, ranked by their mean score. Unlike a vote, this can overrule a confident error."""
+        # The first teacher's hypothesis is used where there is one, since a text does not determine its phones.
+        by_text: dict[str, Hypothesis | None] = {}
+        for decoding in passes:
+            for text, hypothesis in zip(decoding.texts(), decoding.hypotheses, strict=True):
+                by_text[text] = by_text.get(text) or (hypothesis if self._shares_tokens(decoding.decoder) else None)
+        texts = list(by_text)
+        scores = np.array([decoding.decoder.scores(decoding.log_probs, texts) for decoding in passes])
         allowed = np.isfinite(scores)
-        # What a teacher cannot spell gets its lowest score.
+        # A text that a teacher cannot spell gets that teacher's lowest score.
         scores = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True))
         means = np.average(scores, 0, self._weights)
         order = [index for index in np.argsort(-means, kind="stable").tolist() if allowed[:, index].any()]
         best = ((texts[index], float(means[index])) for index in order[: self._config.search.nbest])
-        return [replace(heard[text] or self._in_our_tokens(text), score=score) for text, score in best]
+        return [replace(by_text[text] or self._retokenized(text), score=score) for text, score in best]
 
-    def _listed(self, hearing: _Hearing) -> list[Hypothesis]:
-        if self._has_our_tokens(hearing.searcher):
-            return hearing.found
-        return [self._in_our_tokens(text, own.score) for text, own in zip(hearing.texts(), hearing.found, strict=True)]
+    def _nbest(self, decoding: _DecodingPass) -> list[Hypothesis]:
+        if self._shares_tokens(decoding.decoder):
+            return decoding.hypotheses
+        pairs = zip(decoding.texts(), decoding.hypotheses, strict=True)
+        return [self._retokenized(text, hypothesis.score) for text, hypothesis in pairs]
 
-    def _has_our_tokens(self, searcher: Decoder) -> bool:
-        return searcher.tokenizer.fingerprint == self._tokenizer.fingerprint
+    def _shares_tokens(self, decoder: Decoder) -> bool:
+        return decoder.tokenizer.fingerprint == self._tokenizer.fingerprint
 
-    def _in_our_tokens(self, text: str, score: float = 0.0) -> Hypothesis:
+    def _retokenized(self, text: str, score: float = 0.0) -> Hypothesis:
         words = [word for word in text.split() if word in self._lexicon]
         return Hypothesis(self._tokenizer.encode(" ".join(words)), score, words)
 
-    def _check_spelling(self, heard: list[str]) -> None:
-        if len(heard) >= _FAIR_WORDS and sum(word in self._lexicon for word in heard) < len(heard) / 2:
+    def _check_spelling(self, words: list[str]) -> None:
+        unknown = [word for word in words if word not in self._lexicon]
+        if len(words) >= _MIN_CHECKED_WORDS and len(unknown) > len(words) / 2:
             raise ValueError(
-                "the first teacher cannot spell most of what another hears, such as "
-                f"{next(word for word in heard if word not in self._lexicon)!r}; check the letter case, or set "
-                "search.words"
+                f"the first teacher cannot spell most of another teacher's words, such as {unknown[0]!r}; check the "
+                "letter case, or set search.words"
             )

@@ -20,11 +20,11 @@ from gtc_k2.tokenizers.base import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-_SAMPLE = 1000
-_MOST_RECASED_SHARE = 0.1  # of the known words; a capital on each sentence is about as many
+_SAMPLE = 1000  # utterances
+_MAX_RECASED_SHARE = 0.1  # of the known words; a capital on each sentence is about as many
 
 
-def scorable(cuts: Iterable[Cut]) -> Corpus:
+def scorable_corpus(cuts: Iterable[Cut]) -> Corpus:
     """The test set as a corpus. It is an error if it has no references to score against."""
     corpus = Corpus.of(cuts)
     if corpus:
@@ -33,9 +33,9 @@ def scorable(cuts: Iterable[Cut]) -> Corpus:
 
 
 def check_test_set(
-    name: str, test: Corpus, training: Mapping[str, Corpus], tokenizer: Tokenizer, config: Config, is_begun: bool
+    name: str, test: Corpus, training: Mapping[str, Corpus], tokenizer: Tokenizer, config: Config, is_resumed: bool
 ) -> None:
-    """Name audio that ``test`` shares with training, and refuse another letter case unless the run ``is_begun``."""
+    """Warn of audio that ``test`` shares with training, and refuse another letter case in a new run."""
     for part, corpus in training.items():
         if shared := sharing_audio(test, corpus):
             logger.warning(
@@ -46,22 +46,22 @@ def check_test_set(
     texts = (reference_text(supervision_of(utterance)) or "" for utterance in test.sample(_SAMPLE))
     words = Counter(word for text in texts for word in split_words(text))
     transcripts = map(supervision_of, training["transcribed"].sample(_SAMPLE))
-    known = {
+    vocabulary = {
         word for text in vocabulary_texts(transcripts, replace(config.labels, lexicon=None)) for word in text.split()
     }
 
     def is_known(word: str) -> bool:
-        return word in known if known and not config.model.pretrained else tokenizer.writes(word)
+        return word in vocabulary if vocabulary and not config.model.pretrained else tokenizer.writes(word)
 
-    usual = sum(count for word, count in words.items() if is_known(word))
+    known_count = sum(count for word, count in words.items() if is_known(word))
     recased = {
         word: other
         for word in words
         if not is_known(word) and (other := next(filter(is_known, (word.lower(), word.upper())), None))
     }
-    if sum(map(words.__getitem__, recased)) > _MOST_RECASED_SHARE * usual:
+    if sum(map(words.__getitem__, recased)) > _MAX_RECASED_SHARE * known_count:
         word, other = next(iter(recased.items()))
         message = f"{name} is in another letter case than the model: it has {word!r} where the model writes {other!r}"
-        if not is_begun:
+        if not is_resumed:
             raise ValueError(f"{message}; give both the same case")
         logger.warning("%s, which counts as an error", message)

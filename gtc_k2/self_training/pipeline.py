@@ -1,15 +1,14 @@
-"""Seed models, pseudo-labels, and students."""
+"""The self-training pipeline: seed model, pseudo-labels, students and scoring."""
 
 import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from lhotse.cut import Cut
@@ -23,6 +22,7 @@ from gtc_k2.experiment import derived
 from gtc_k2.experiment.folder import (
     EXPERIMENT_FILE,
     PSEUDO_LABELS_FILE,
+    RunInput,
     hold_folder,
     input_files,
     model_digests,
@@ -40,13 +40,16 @@ from gtc_k2.lm.bigram import bigram_arpa
 from gtc_k2.reporting.report import write_report
 from gtc_k2.reporting.results import write_results
 from gtc_k2.scoring.error_rates import ErrorCounts, count_errors
-from gtc_k2.self_training.evaluation import check_test_set, scorable
-from gtc_k2.self_training.pseudo_labels import PseudoLabeller, write_pseudo_labels
+from gtc_k2.self_training.chunks import write_pseudo_labels
+from gtc_k2.self_training.evaluation import check_test_set, scorable_corpus
+from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.choice import is_closed, lacks_spaces
 from gtc_k2.training.trainer import train
 
 logger = logging.getLogger(__name__)
+
+SelfTrainingResults = dict[str, float | dict[str, Mapping[str, float]]]  # see `self_train`
 
 
 def self_train(
@@ -55,8 +58,8 @@ def self_train(
     untranscribed: Iterable[Cut],
     test: Iterable[Cut] | dict[str, Iterable[Cut]],
     exp_dir: AnyPath,
-) -> dict[str, Any]:
-    """Run the whole job, skipping finished stages, and write and return the test WERs in percent.
+) -> SelfTrainingResults:
+    """Train a seed model, pseudo-label with it, train the students and score them. Finished stages are skipped.
 
     Args:
         config: See `load_config`.
@@ -64,21 +67,28 @@ def self_train(
         untranscribed: Any text on these cuts is ignored.
         test: Cuts, or several sets by name. If it is empty, nothing is scored and no 1-best student is trained.
         exp_dir: Receives the student in ``gtc``, ``results.json`` and ``report.html``.
+
+    Returns:
+        The test WERs in percent under ``seed``, ``one_best`` and ``gtc``. Under ``details``, each of them has its error
+        counts or, with several test sets, its WER on each.
     """
     stages = SelfTraining(config, Corpus.of(transcribed), Corpus.of(untranscribed), Path(exp_dir))
-    given = test if isinstance(test, dict) else {"test": test}
-    tests = {name: corpus for name, cuts in given.items() if (corpus := stages.test_set(name, cuts))}
+    named_cuts = test if isinstance(test, dict) else {"test": test}
+    tests = {name: corpus for name, cuts in named_cuts.items() if (corpus := stages.test_set(name, cuts))}
     with hold_folder(stages.folder, config, stages.inputs | {"the test data": list(tests.values())}):
-        results: dict[str, Any] = {"details": {}}
-        for name, model in ({"seed": stages.seed} | stages.students()).items() if tests else []:
-            errors = {part: stages.scored(f"{name}/{part}", model, own, config.search) for part, own in tests.items()}
-            total = ErrorCounts(np.concatenate([own.by_utterance for own in errors.values()]), [])
-            by_part = {part: round(own.rate, 2) for part, own in errors.items()}
-            results[name], results["details"][name] = (
-                round(total.rate, 2),
-                by_part if len(tests) > 1 else total.summary(),
-            )
-        if not tests:
+        details: dict[str, Mapping[str, float]] = {}
+        results: SelfTrainingResults = {"details": details}
+        if tests:
+            for name, model in ({"seed": stages.seed} | stages.students()).items():
+                errors = {
+                    part: stages.scored(f"{name}/{part}", model, corpus, config.search)
+                    for part, corpus in tests.items()
+                }
+                total = ErrorCounts(np.concatenate([counts.by_utterance for counts in errors.values()]), [])
+                by_part = {part: round(counts.rate, 2) for part, counts in errors.items()}
+                results[name] = round(total.rate, 2)
+                details[name] = by_part if len(tests) > 1 else total.summary()
+        else:
             stages.student("gtc", config.labels)
         stages.publish(results)
     return results
@@ -92,7 +102,9 @@ class SelfTraining:
             raise ValueError("there are no untranscribed utterances")
         if not transcribed and not config.model.pretrained:
             raise ValueError("the seed model needs transcribed utterances, unless model.pretrained names one")
-        self.transcribed, self.untranscribed, self.folder = transcribed, untranscribed, folder
+        self.transcribed = transcribed
+        self.untranscribed = untranscribed
+        self.folder = folder
         if (folder / PSEUDO_LABELS_FILE).exists() and not any(folder.glob(f"**/{EXPERIMENT_FILE}")):
             raise ValueError(f"{folder} holds {PSEUDO_LABELS_FILE} from something else; use a new folder")
         config = derived.with_markup(config, transcribed, folder / "seed")
@@ -101,9 +113,9 @@ class SelfTraining:
         config = derived.with_sample_rate(config, [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
         config = replace(config, features=features)
-        self.config, self.tokenizer = self._settled(config, 0)
+        self.config, self.tokenizer = self._resolved(config, 0)
         others = config.self_training.other_teachers
-        if others is None:  # models of other units make other errors, which those of other random seeds hardly do
+        if others is None:  # a teacher with other tokens makes different errors; one with another seed hardly does
             has_words = self.tokenizer.kind == "word" and not config.labels.lexicon
             others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
             reason = "are the words of a closed vocabulary" if others else "are not the words of a closed vocabulary"
@@ -113,31 +125,34 @@ class SelfTraining:
             reason = "closed" if closed else "not closed"
             logger.info("self_training.bigram=%s, since the vocabulary is %s", json.dumps(closed), reason)
         self.teachers = [(self.config, self.tokenizer)] + [
-            self._settled(overlaid(replace(config, seed=config.seed + 1000 * number), settings), number)
+            self._resolved(overlaid(replace(config, seed=config.seed + 1000 * number), settings), number)
             for number, settings in enumerate(others, 1)
         ]
-        self.inputs: dict[str, Any] = {"the transcribed data": transcribed, "the untranscribed data": untranscribed}
+        self.inputs: dict[str, RunInput] = {
+            "the transcribed data": transcribed,
+            "the untranscribed data": untranscribed,
+        }
         for number, (teacher, _) in enumerate(self.teachers[1:], 2):
             digests = [*map(file_digest, input_files(teacher)), *model_digests(teacher).values()]
             self.inputs[f"the files of teacher {number}"] = digests
 
     def test_set(self, name: str, cuts: Iterable[Cut]) -> Corpus:
         """The cuts as a corpus, after a check for whatever would make their WER meaningless."""
-        test = scorable(cuts)
+        test = scorable_corpus(cuts)
         training = {"transcribed": self.transcribed, "untranscribed": self.untranscribed}
-        is_begun = bool(recorded_settings(self.folder))
+        is_resumed = bool(recorded_settings(self.folder))
         process_group().on_rank_zero(
-            lambda: check_test_set(name, test, training, self.tokenizer, self.config, is_begun)
+            lambda: check_test_set(name, test, training, self.tokenizer, self.config, is_resumed)
         )
         return test
 
     def seed(self, index: int = 0) -> Recognizer:
-        """The seed model, or one of the other teachers. Without transcripts, a pretrained model is its own seed."""
+        """The seed model, or one of the other teachers. Without transcripts, a pretrained model is used as it is."""
         config, tokenizer = self.teachers[index]
         if config.model.pretrained and (not self.transcribed or config.self_training.seed_steps == 0):
             return new_recognizer(config, tokenizer)
         folder = self._teacher_folder(index)
-        steps = config.training.steps if index else config.self_training.seed_steps or None
+        steps = config.training.steps if index else config.self_training.seed_steps
         steps = steps or recorded_settings(folder).get("training.steps")  # another release may have derived them
         config = replace(config, training=replace(config.training, steps=steps), moving_teacher=EmaTeacherConfig())
         config = derived.with_schedule(
@@ -146,11 +161,11 @@ class SelfTraining:
         return train(config, self.transcribed, folder, tokenizer)
 
     def pseudo_labels(self, name: str = PSEUDO_LABELS_FILE) -> Iterator[Cut]:
-        """The untranscribed utterances, as the seed model and the other teachers hear them."""
+        """The untranscribed utterances, with the N-best lists of the seed model and the other teachers."""
         return self._labelled(self.seed, self.folder / name)
 
     def student(self, name: str, labels: LabelConfig, pseudo: Iterable[Cut] | None = None) -> Recognizer:
-        """Each round trains a fresh student, since one that goes on from its teacher's weights keeps its errors."""
+        """Train a student. Each round starts afresh, since a student with its teacher's weights keeps its errors."""
         labels = replace(labels, markup=self._labels.markup) if labels.markup is None else labels
         config = replace(self.config, labels=labels, search=self._search(self.config))
         pseudo = self.pseudo_labels() if pseudo is None else pseudo
@@ -164,26 +179,28 @@ class SelfTraining:
         return trained(self.folder / name, pseudo)
 
     def students(self) -> dict[str, Callable[[], Recognizer]]:
-        """Calls that give the GTC student, and its twin that trains on one transcript."""
+        """Functions that return the GTC student, and a baseline student that trains on the best hypothesis alone."""
         kinds = {"one_best": replace(self.config.labels, kind="one_best"), "gtc": self.config.labels}
         return {name: cache(partial(self.student, name, labels)) for name, labels in kinds.items()}
 
     def scored(self, name: str, model: Callable[[], Recognizer], test: Corpus, search: SearchConfig) -> ErrorCounts:
-        """The errors of the hypotheses in ``NAME.txt``, which ``model`` is called to make if they are not there."""
+        """Count the errors in ``NAME.txt``. If that file is missing, ``model()`` decodes ``test`` into it first."""
         path = self.folder / f"{name}.txt"
         if not process_group().on_rank_zero(path.exists):
-            recognizer, share = model(), self.config.max_skipped_share
+            recognizer = model()
+            share = self.config.max_skipped_share
             process_group().on_rank_zero(lambda: write_texts(path, transcribe(recognizer, test, search, share)))
         return count_errors(reference_texts(test), read_written_texts(path))
 
-    def publish(self, results: dict[str, Any]) -> None:
+    def publish(self, results: SelfTrainingResults) -> None:
+        """Write ``results.json`` and ``report.html``."""
         process_group().on_rank_zero(lambda: write_results(self.folder, results))
         process_group().on_rank_zero(lambda: write_report(self.folder, self.config))
 
     def _teacher_folder(self, index: int) -> Path:
         return self.folder / (f"teacher-{index + 1}" if index else "seed")
 
-    def _settled(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
+    def _resolved(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
         if index:
             logger.info("for teacher %d:", index + 1)
         tokenizer = choose_tokenizer(config, self.transcribed)
@@ -196,17 +213,18 @@ class SelfTraining:
             teachers = [first_teacher(), *map(self.seed, range(1, len(self.teachers)))]
             labeller = PseudoLabeller(teachers, self.config, [self._search(config) for config, _ in self.teachers])
             write_pseudo_labels(labeller, self.untranscribed, self.untranscribed.digest, path)
-        return stream_utterances(path, allow_commands=True)  # its cuts were let in once
+        return stream_utterances(path, allow_commands=True)  # any commands were allowed when the cuts were read
 
     def _search(self, config: Config) -> SearchConfig:
         """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
-        search, wanted = config.search, config.self_training.bigram
+        search = config.search
+        wanted = config.self_training.bigram
         if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary if wanted is None else wanted):
             return search
         return replace(search, lm=str(self._bigram_file(search.lexicon or search.words)))
 
-    def _write_bigram(self, listed: str | None) -> Path:
-        text = bigram_arpa(self._texts(), read_words(listed) if listed else [])
+    def _write_bigram(self, word_list: str | None) -> Path:
+        text = bigram_arpa(self._texts(), read_words(word_list) if word_list else [])
         path = self.folder / f"bigram-{hashlib.sha256(text.encode()).hexdigest()[:8]}.arpa"
         process_group().on_rank_zero(lambda: write_text(path, text))
         return path

@@ -1,4 +1,4 @@
-"""The trainer's requests for batches, and the loader's side that answers them from a cache."""
+"""Batch specs, and the dataset that turns them into batches, with a cache of features and labels."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,22 +13,23 @@ from gtc_k2.data.sampling import BatchPosition
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.label_graph import LabelGraph
 
-_BYTES_PER_ARC, _UNPACKED_GROWTH = 20, 6
+_BYTES_PER_ARC = 20
+_UNPACKED_GROWTH = 6  # an utterance's objects take this many times its packed size
 
 
 class BatchSpec(NamedTuple):
-    """One batch of a run. Its ``number`` counts the batches of all processes."""
+    """The description of one batch, as sent to a loader worker. ``number`` counts the batches of all ranks."""
 
     step: int
     number: int
-    place: BatchPosition
+    position: BatchPosition  # where the sampler resumes after this step
     packed: dict[int, bytes]  # utterances of a `Corpus`, by index
-    relabelled: bool
+    relabelled: bool  # whether the EMA teacher will replace its pseudo-labels
 
 
 @dataclass
 class TrainingBatches(torch.utils.data.Dataset):
-    """Maps a `BatchSpec` to its number, place and `Batch`. Features and labels are kept while ``cache_bytes`` last."""
+    """A dataset that maps a `BatchSpec` to a `Batch`. It caches up to ``cache_bytes`` of features and labels."""
 
     dataset: GtcDataset
     seed: int
@@ -37,31 +38,33 @@ class TrainingBatches(torch.utils.data.Dataset):
     def __post_init__(self) -> None:
         self._cache: dict[int, Example] = {}
 
-    def __getitem__(self, request: BatchSpec) -> tuple[int, BatchPosition, Batch] | ValueError:
-        """An error is returned, since the loader would bury its message in a traceback."""
-        examples, faults = [], []
+    def __getitem__(self, spec: BatchSpec) -> tuple[int, BatchPosition, Batch] | ValueError:
+        """The spec's number, position and batch. An error is returned, since the loader would bury its message."""
+        examples = []
+        faults = []
         try:
-            for index, packed in request.packed.items():
+            for index, packed in spec.packed.items():
                 try:
-                    examples.append(self._example(index, packed, request.step))
+                    examples.append(self._example(index, packed, spec.step))
                 except Unusable as fault:
                     faults.append((name_of(unpacked(packed)), fault))
-            seed_step(self.seed, request.number)
+            seed_step(self.seed, spec.number)
             batch = self.dataset.collated(examples, faults)
         except ValueError as error:
             return error
-        if request.relabelled:
-            batch.labels = [own.label for own in examples]
-            batch.unaugmented = {i: own.features for i, own in enumerate(examples) if is_pseudo(own.supervision)}
-        return request.number, request.place, batch
+        if spec.relabelled:
+            batch.labels = [example.label for example in examples]
+            batch.unaugmented = {
+                item: example.features for item, example in enumerate(examples) if is_pseudo(example.supervision)
+            }
+        return spec.number, spec.position, batch
 
     def _example(self, index: int, packed: bytes, step: int) -> Example:
         labeller = self.dataset.labeller
         if index in self._cache:
-            kept = self._cache[index]
-            return kept._replace(label=labeller(kept.supervision, step)) if labeller.follows_steps else kept
+            cached = self._cache[index]
+            return cached._replace(label=labeller(cached.supervision, step)) if labeller.follows_steps else cached
         example = self.dataset.example(unpacked(packed), step)
-        # Its objects take several times the room that they take when packed.
         size = example.features.numel() * example.features.element_size() + _UNPACKED_GROWTH * len(packed)
         label = example.label.arcs if isinstance(example.label, LabelGraph) else example.label
         size += _BYTES_PER_ARC * (len(label) if isinstance(label, list) else label.num_arcs)

@@ -115,7 +115,7 @@ class TrainStep:
         features = torch.zeros(1, frames, self._recognizer.front_end.size)
         had_cudnn = torch.backends.cudnn.enabled
         # Eval mode keeps the made-up input out of batch norm's statistics. cuDNN's RNNs refuse a backward pass in
-        # that mode, and torch's own do not.
+        # that mode, and torch's native ones do not.
         self._model.eval()
         torch.backends.cudnn.enabled = False
         try:

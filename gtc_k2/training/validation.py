@@ -17,12 +17,15 @@ from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_ALIKE = 20
+_MIN_UTTERANCES = 20  # fewer utterances than this may have the same words by chance
 
 
 def validate_labels(corpus: Corpus, labeller: Labeller, config: Config) -> tuple[np.ndarray, Skipped]:
-    """The indexes of the utterances to train on, and those that have words outside the vocabulary."""
-    chosen, heard, skipped, doubtful = array("q"), array("q"), Skipped(), 0
+    """Check every label. Returns the indexes of the utterances to train on, and the skipped utterances."""
+    indexes = array("q")
+    text_hashes = array("q")
+    skipped = Skipped()
+    low_confidence = 0
     for index, supervision in enumerate(map(supervision_of, progress_bar("checking the labels", corpus))):
         try:
             labeller.check(supervision)
@@ -31,28 +34,29 @@ def validate_labels(corpus: Corpus, labeller: Labeller, config: Config) -> tuple
             continue
         if is_pseudo(supervision):
             entries = alternatives_of(supervision)
-            heard.append(hash(entries[0]["text"]))
+            text_hashes.append(hash(entries[0]["text"]))
             if confidence_of(entries) < config.labels.min_confidence:
-                doubtful += 1
+                low_confidence += 1
                 continue
-        chosen.append(index)
+        indexes.append(index)
     skipped.check(len(corpus), config.max_skipped_share)
-    check_collapse(heard, config)
-    if not chosen:
+    check_collapse(text_hashes, config)
+    if not indexes:
         raise ValueError("no utterance is left to train on; lower labels.min_confidence or check the vocabulary")
-    if doubtful:
-        logger.info("labels.min_confidence leaves out %d of %d pseudo-labels", doubtful, len(heard))
-    return np.asarray(chosen), skipped
+    if low_confidence:
+        logger.info("labels.min_confidence leaves out %d of %d pseudo-labels", low_confidence, len(text_hashes))
+    return np.asarray(indexes), skipped
 
 
-def check_collapse(heard: Collection[int], config: Config) -> None:
-    """``heard`` has the hash of each utterance's best hypothesis."""
-    if not heard:
+def check_collapse(text_hashes: Collection[int], config: Config) -> None:
+    """Raise if nearly all pseudo-labels are the same text. ``text_hashes`` has one hash for each best hypothesis."""
+    if not text_hashes:
         return
-    texts, counts = np.unique(list(heard), return_counts=True)
+    texts, counts = np.unique(list(text_hashes), return_counts=True)
     is_empty = texts[counts.argmax()] == hash("")
-    if counts.max() > config.max_collapsed_share * len(heard) and (is_empty or len(heard) >= _FEWEST_ALIKE):
+    is_dominant = counts.max() > config.max_collapsed_share * len(text_hashes)
+    if is_dominant and (is_empty or len(text_hashes) >= _MIN_UTTERANCES):
         raise ValueError(
-            f"the pseudo-labels have collapsed: the teacher heard {'nothing' if is_empty else 'the same words'} in "
-            f"{counts.max()} of {len(heard)} utterances; train it for longer, in a new folder"
+            f"the pseudo-labels have collapsed: the teacher emitted {'nothing' if is_empty else 'the same words'} in "
+            f"{counts.max()} of {len(text_hashes)} utterances; train it for longer, in a new folder"
         )

@@ -22,7 +22,7 @@ from gtc_k2.experiment.checkpoints import load_description
 STORED = Path(__file__).with_name("version_1")
 
 
-def test_a_model_still_hears_and_its_labels_still_fit(tmp_path):
+def test_a_model_still_transcribes_and_its_labels_still_fit(tmp_path):
     recognizer, cut = gtc.load_recognizer(STORED / "model.safetensors"), sung(tmp_path, "a", "mi do fa re")
     assert gtc.transcribe(recognizer, [cut], SearchConfig()) == {"a": "mi do fa re"}
     supervision = SupervisionSegment.from_dict(json.loads((STORED / "supervision.json").read_text()))
@@ -63,10 +63,12 @@ def test_a_checkpoint_resumes_with_tokens_that_today_would_differ(release):
 
 
 def test_self_training_resumes_and_keeps_its_finished_stages(release):
-    kept = [Path("self", name) for name in ["seed/model.safetensors", "one_best/test.txt", "pseudo_labels.jsonl.gz"]]
-    before = [path.read_bytes() for path in kept]
+    finished_files = [
+        Path("self", name) for name in ["seed/model.safetensors", "one_best/test.txt", "pseudo_labels.jsonl.gz"]
+    ]
+    before = [path.read_bytes() for path in finished_files]
     assert_resumes("self/gtc", *COMMANDS["self-train"])
-    assert [path.read_bytes() for path in kept] == before
+    assert [path.read_bytes() for path in finished_files] == before
     assert json.loads(Path("self/results.json").read_text()).keys() >= {"seed", "one_best", "gtc"}
 
 

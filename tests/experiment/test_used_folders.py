@@ -7,12 +7,14 @@ from dataclasses import replace
 import pytest
 import soundfile
 from lhotse import CutSet
+from tiny_models import write_model
 from tones import TINY, command, run, sung
 
 import gtc_k2 as gtc
 from gtc_k2.data.manifests import audio_digests
 from gtc_k2.data.manifests.io import read_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_texts
+from gtc_k2.self_training.chunks import write_pseudo_labels
 from gtc_k2.training.step import TrainStep
 
 MODEL = """
@@ -98,6 +100,19 @@ def test_an_edited_model_class_is_refused(tmp_path):
         run(segments(tmp_path), tmp_path / "exp", *settings)
 
 
+@pytest.mark.pretrained
+def test_other_pretrained_weights_are_refused(tmp_path):
+    pytest.importorskip("transformers")
+    cuts = segments(tmp_path)
+    model = write_model(tmp_path / "model")
+    config = gtc.load_config([], [f"model.pretrained={model}", "training.steps=1", "workers=0"])
+    digest = gtc.train(config, cuts, tmp_path / "exp").digest()
+    assert gtc.train(config, cuts, tmp_path / "exp").digest() == digest
+    shutil.copy(write_model(tmp_path / "other") / "model.safetensors", model)
+    with pytest.raises(ValueError, match="the pretrained model was"):
+        gtc.train(config, cuts, tmp_path / "exp")
+
+
 def test_self_training_refuses_other_test_audio(corpus, tmp_path):
     cuts = read_utterances(corpus / "transcribed.jsonl.gz")
     config = gtc.load_config([], [*TINY, "self_training.seed_steps=1", "training.steps=1", "max_collapsed_share=1"])
@@ -117,6 +132,22 @@ def test_a_waiting_chunk_of_other_audio_is_labelled_again(teacher, tmp_path):
     command("pseudo-label", *arguments, "search.chunk=1", "--part", "1/2")
     assert [cut.supervisions[0].text for cut in CutSet.from_file(tmp_path / "out.jsonl")] == ["fa mi", "mi fa"]
     assert read_texts(tmp_path / "cuts.jsonl")["a"] == "do re"
+
+
+def test_a_job_that_another_overtakes_leaves_no_chunks_behind(teacher, tmp_path):
+    cuts = [sung(tmp_path, "a", "do re"), sung(tmp_path, "b", "mi fa")]
+    config = gtc.load_config([], ["search.chunk=1"])
+    labeller = gtc.PseudoLabeller([gtc.load_recognizer(teacher, config)], config)
+    output = tmp_path / "out.jsonl"
+
+    def overtaken():
+        assert write_pseudo_labels(labeller, cuts, "source", output, 1, 2)
+        yield from cuts
+
+    assert not write_pseudo_labels(labeller, cuts, "source", output, 0, 2)
+    assert write_pseudo_labels(labeller, overtaken(), "source", output, 0, 2)
+    assert [cut.supervisions[0].text for cut in CutSet.from_file(output)] == ["do re", "mi fa"]
+    assert not (tmp_path / "out.jsonl.parts").exists()
 
 
 @pytest.fixture

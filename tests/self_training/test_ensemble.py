@@ -16,7 +16,7 @@ WORDS, PHONES = TableTokenizer("word", ["do", "re"]), TableTokenizer("word", ["D
 
 
 def teacher(tokenizer, probabilities):
-    """Hears the same in any audio."""
+    """A teacher that gives the same scores for any audio."""
     scores = torch.tensor([probabilities]).log().log_softmax(2)
     return SimpleNamespace(
         tokenizer=tokenizer,
@@ -33,7 +33,7 @@ def likelihood(model, tokens):
     return math.exp(-torch.nn.functional.ctc_loss(scores, targets, [len(scores)], [len(tokens)], reduction="sum"))
 
 
-def heard(teachers, searches, *settings):
+def decoded(teachers, searches, *settings):
     (lists,) = TeacherEnsemble(teachers, searches, gtc.load_config([], settings))([{0: None}])
     return lists
 
@@ -43,40 +43,45 @@ def test_each_text_gets_the_weighted_mean_of_all_teachers_scores(tmp_path):
     first = teacher(WORDS, [[0.1, 0.5, 0.4], [0.8, 0.1, 0.1]])
     second = teacher(PHONES, [[0.2, 0.1, 0.1, 0.6], [0.5, 0.1, 0.2, 0.2], [0.7, 0.1, 0.1, 0.1]])
     searches = [SearchConfig(nbest=1), SearchConfig(nbest=1, lexicon=str(tmp_path / "lexicon"), word_bonus=0.5)]
-    spoken = {"do": 0.75 * likelihood(second, [1, 2]) + 0.25 * likelihood(second, [1]), "re": likelihood(second, [3])}
+    likelihoods = {
+        "do": 0.75 * likelihood(second, [1, 2]) + 0.25 * likelihood(second, [1]),
+        "re": likelihood(second, [3]),
+    }
     expected = {
         text: 0.25 * math.log(likelihood(first, WORDS.encode(text))) + 0.75 * (math.log(p) + 0.5)
-        for text, p in spoken.items()
+        for text, p in likelihoods.items()
     }
-    (pooled,) = heard([first, second], searches)
-    assert [own.tokens for own in pooled] == [[2], [1]]
-    assert {WORDS.decode(own.tokens): own.score for own in pooled} == pytest.approx(expected, abs=1e-5)
-    votes = heard([first, second], searches, "search.merge=vote")
-    assert [[own.tokens for own in found] for found in votes] == [[[1]], [[2]]]
+    (rescored,) = decoded([first, second], searches)
+    assert [hypothesis.tokens for hypothesis in rescored] == [[2], [1]]
+    assert {WORDS.decode(hypothesis.tokens): hypothesis.score for hypothesis in rescored} == pytest.approx(
+        expected, abs=1e-5
+    )
+    votes = decoded([first, second], searches, "search.merge=vote")
+    assert [[hypothesis.tokens for hypothesis in nbest] for nbest in votes] == [[[1]], [[2]]]
 
 
 def test_a_text_that_a_teacher_cannot_spell_does_not_escape_it():
     first = teacher(WORDS, [[0.1, 0.89, 0.01]])
     second = teacher(TableTokenizer("word", ["do", "doh"]), [[0.1, 0.3, 0.6]])
-    (pooled,) = heard([first, second], [SearchConfig()] * 2, "search.first_weight=1")
-    assert [(WORDS.decode(own.tokens), math.exp(2 * own.score)) for own in pooled[:3]] == [
+    (rescored,) = decoded([first, second], [SearchConfig()] * 2, "search.first_weight=1")
+    assert [(WORDS.decode(hypothesis.tokens), math.exp(2 * hypothesis.score)) for hypothesis in rescored[:3]] == [
         ("do", pytest.approx(0.89 * 0.3)),
         ("", pytest.approx(0.1 * 0.1)),
         ("", pytest.approx(0.01 * 0.6)),
     ]
 
 
-def test_a_student_of_phones_gets_the_phones_that_were_heard(tmp_path):
+def test_a_student_of_phones_gets_the_phones_that_were_decoded(tmp_path):
     (tmp_path / "lexicon").write_text("do D OW\nre R\n")
     model = teacher(PHONES, [[0.1, 0.7, 0.1, 0.1], [0.1, 0.1, 0.7, 0.1]])
-    (pooled,) = heard([model, model], [SearchConfig(lexicon=str(tmp_path / "lexicon"))] * 2)
-    assert (pooled[0].words, pooled[0].tokens) == (["do"], [1, 2])
+    (rescored,) = decoded([model, model], [SearchConfig(lexicon=str(tmp_path / "lexicon"))] * 2)
+    assert (rescored[0].words, rescored[0].tokens) == (["do"], [1, 2])
 
 
 def test_teachers_in_another_letter_case_are_refused():
     shouting = teacher(TableTokenizer("word", ["DO", "RE"]), [[0.1, 0.8, 0.1], [0.1, 0.1, 0.8]] * 20)
     with pytest.raises(ValueError, match="such as 'DO'; check the letter case"):
-        heard([teacher(WORDS, [[0.1, 0.5, 0.4]]), shouting], [SearchConfig()] * 2)
+        decoded([teacher(WORDS, [[0.1, 0.5, 0.4]]), shouting], [SearchConfig()] * 2)
 
 
 def test_an_utterance_that_a_narrow_beam_loses_is_searched_again(tmp_path):

@@ -1,4 +1,4 @@
-"""Teachers, rounds, derived settings, models of one's own, and the report."""
+"""Teachers, rounds, derived settings, custom models, and the report."""
 
 import base64
 import json
@@ -30,9 +30,9 @@ def experiment(corpus, tmp_path_factory):
     folder = tmp_path_factory.mktemp("experiment")
 
     def marked(cut):
-        own = cut.supervisions[0]
-        text = own.text and own.text.replace("do", "<b>$do$")
-        return replace(cut, supervisions=[replace(own, id=f"<script>{own.id}", text=text)])
+        supervision = cut.supervisions[0]
+        text = supervision.text and supervision.text.replace("do", "<b>$do$")
+        return replace(cut, supervisions=[replace(supervision, id=f"<script>{supervision.id}", text=text)])
 
     parts = [map(marked, read_utterances(corpus / f"{p}.jsonl.gz")) for p in ["transcribed", "untranscribed", "test"]]
     teacher = "{tokens: {kind: sentencepiece}, model: {halvings: 1}, training: {steps: 200}}"
@@ -46,8 +46,8 @@ def test_teachers_with_other_tokens_are_merged_in_every_round(experiment):
     words = gtc.load_tokenizer(folder / "seed")
     assert (words.kind, gtc.load_tokenizer(folder / "teacher-2").kind) == ("word", "sentencepiece")
     rounds = [
-        [alternatives_of(cut.supervisions[0]) for cut in read_utterances(own / "pseudo_labels.jsonl.gz")]
-        for own in (folder, folder / "gtc-round-1")
+        [alternatives_of(cut.supervisions[0]) for cut in read_utterances(stage / "pseudo_labels.jsonl.gz")]
+        for stage in (folder, folder / "gtc-round-1")
     ]
     assert all(entry["tokens"] == words.encode(entry["text"]) for entries in rounds[0] for entry in entries)
     (seed, other), (student, other_again) = (
@@ -66,7 +66,9 @@ def test_the_report_is_self_contained_and_shows_text_as_text(experiment):
     assert "<script" not in page
     assert "&lt;script&gt;untranscribed" in page
     addresses = re.findall(r'(?:src|href)="(.*?)"', page)
-    pictures = [base64.b64decode(own.removeprefix("data:image/svg+xml;base64,"), validate=True) for own in addresses]
+    pictures = [
+        base64.b64decode(address.removeprefix("data:image/svg+xml;base64,"), validate=True) for address in addresses
+    ]
     assert len(pictures) == 2 + 3 * 2
     assert any(b"&lt;b&gt;$do$" in picture for picture in pictures[2:])
     (folder / "report.html").unlink()
@@ -74,39 +76,39 @@ def test_the_report_is_self_contained_and_shows_text_as_text(experiment):
     assert (folder / "report.html").read_text() == page
 
 
-def test_a_moving_teacher_corrects_stored_labels(corpus, teacher, tmp_path):
+def test_an_ema_teacher_corrects_stored_labels(corpus, teacher, tmp_path):
     """The stored labels lack each utterance's last word."""
     cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz"), gtc.load_tokenizer(teacher)
 
     def shortened(cut):
-        heard = gtc.Hypothesis(tokenizer.encode(cut.supervisions[0].text)[:-1], -0.1)
-        return with_supervision(cut, with_hypotheses(cut.supervisions[0], [[heard]], tokenizer))
+        hypothesis = gtc.Hypothesis(tokenizer.encode(cut.supervisions[0].text)[:-1], -0.1)
+        return with_supervision(cut, with_hypotheses(cut.supervisions[0], [[hypothesis]], tokenizer))
 
     mixed, losses = [*cuts[:28], *map(shortened, cuts[28:])], {}
     for moving in ["true", "false"]:
         settings = ["training.steps=200", f"moving_teacher={{enabled: {moving}, decay: 0.9, start_share: 0.5}}"]
         losses[moving] = run(mixed, tmp_path / moving, *settings, "labels.scale=1", tokenizer=tokenizer)[1]["losses"]
     assert losses["true"][:100] == losses["false"][:100]
-    heard = gtc.transcribe(gtc.load_recognizer(tmp_path / "true"), cuts[28:], SearchConfig())
-    assert count_errors(reference_texts(cuts[28:]), heard).rate < 10
+    hypotheses = gtc.transcribe(gtc.load_recognizer(tmp_path / "true"), cuts[28:], SearchConfig())
+    assert count_errors(reference_texts(cuts[28:]), hypotheses).rate < 10
     assert sum(losses["true"][150:]) < 0.7 * sum(losses["false"][150:])
 
 
-def test_the_balance_favours_tokens_that_are_heard_too_seldom():
-    balance = PriorCorrection([[1, 2], [1, 2, 3, 3]], 5, strength=2)
-    assert not balance.bias().any()
-    balance.count([[1, 1, 2]])
-    balance.update()
-    assert balance.bias().sign().tolist()[:2] == [0, -1]
-    assert balance.bias()[2:].tolist() == [pytest.approx(0), pytest.approx(0.0277, abs=1e-4), 0]
+def test_prior_correction_favours_tokens_that_are_emitted_too_seldom():
+    correction = PriorCorrection([[1, 2], [1, 2, 3, 3]], 5, strength=2)
+    assert not correction.bias().any()
+    correction.count([[1, 1, 2]])
+    correction.update()
+    assert correction.bias().sign().tolist()[:2] == [0, -1]
+    assert correction.bias()[2:].tolist() == [pytest.approx(0), pytest.approx(0.0277, abs=1e-4), 0]
 
 
 def test_doubtful_pseudo_labels_can_be_left_out(corpus, teacher, tmp_path):
     cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz")[:4], gtc.load_tokenizer(teacher)
     lists = [[gtc.Hypothesis([1, 2], 2 * math.log(confidence))] for confidence in (0.9, 0.69, 0.71)]
     pseudo = [
-        with_supervision(cut, with_hypotheses(cut.supervisions[0], [own], tokenizer))
-        for cut, own in zip(cuts[1:], lists, strict=True)
+        with_supervision(cut, with_hypotheses(cut.supervisions[0], [nbest], tokenizer))
+        for cut, nbest in zip(cuts[1:], lists, strict=True)
     ]
     log = run([cuts[0], *pseudo], tmp_path, "training.steps=1", "labels.min_confidence=0.7", tokenizer=tokenizer)[1]
     assert log["seen"] == 3
@@ -115,8 +117,8 @@ def test_doubtful_pseudo_labels_can_be_left_out(corpus, teacher, tmp_path):
 def test_a_bigram_model_is_a_distribution_over_all_words(tmp_path):
     (tmp_path / "lm").write_text(bigram_arpa(["a b", "<s> a </s>", "b b a"], ["c"]))
     lines = [line.split() for line in (tmp_path / "lm").read_text().splitlines() if line.startswith("-")]
-    unigrams = {own[1]: (10 ** float(own[0]), 10 ** float(own[2])) for own in lines[:5]}
-    bigrams = {(own[1], own[2]): 10 ** float(own[0]) for own in lines[5:]}
+    unigrams = {fields[1]: (10 ** float(fields[0]), 10 ** float(fields[2])) for fields in lines[:5]}
+    bigrams = {(fields[1], fields[2]): 10 ** float(fields[0]) for fields in lines[5:]}
     for before in ["<s>", "a", "b", "c"]:
         following = [bigrams.get((before, w), unigrams[before][1] * unigrams[w][0]) for w in ["a", "b", "c", "</s>"]]
         assert sum(following) == pytest.approx(1, abs=1e-5)
@@ -130,7 +132,10 @@ def test_settings_follow_the_data(corpus, tmp_path):
         return kinds, stages.config.model.halvings, stages.config.features.sample_rate
 
     narrow, wide = read_utterances(corpus / "transcribed.jsonl.gz"), [sung(tmp_path, "w", "do re", rate=22050)] * 40
-    new_words = [cut.map_supervisions(lambda own: replace(own, text=f"{own.id} {own.text}")) for cut in narrow]
+    new_words = [
+        cut.map_supervisions(lambda supervision: replace(supervision, text=f"{supervision.id} {supervision.text}"))
+        for cut in narrow
+    ]
     assert settled(wide, narrow) == (["word", "char"], 3, 8000)
     assert settled(wide, [*wide, narrow[0]])[2] == 22050
     assert settled(new_words, wide) == (["char"], 1, 8000)
@@ -148,7 +153,7 @@ def test_a_teacher_keeps_the_steps_that_it_began_with(corpus, tmp_path):
     assert teacher(3) == teacher("null")
 
 
-OWN_MODEL = """
+CUSTOM_MODEL = """
 import torch
 
 class Stacked(torch.nn.Module):
@@ -162,9 +167,9 @@ class Stacked(torch.nn.Module):
 """
 
 
-def test_a_model_of_ones_own_trains_and_is_only_run_when_named(corpus, tmp_path):
-    (tmp_path / "own.py").write_text(OWN_MODEL)
-    named, test = f"model.module={tmp_path / 'own.py'}:Stacked", corpus / "test.jsonl.gz"
+def test_a_custom_model_trains_and_is_only_run_when_named(corpus, tmp_path):
+    (tmp_path / "custom.py").write_text(CUSTOM_MODEL)
+    named, test = f"model.module={tmp_path / 'custom.py'}:Stacked", corpus / "test.jsonl.gz"
     training = ["train", "--cuts", corpus / "transcribed.jsonl.gz", "--exp-dir", tmp_path / "exp", *TINY]
     assert "must take (filters, classes" in command(*training, named, fails=True)
     assert "not a subclass of torch.nn.Module" in command(*training, "model.module=os:getpid", fails=True)

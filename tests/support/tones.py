@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import soundfile
@@ -52,6 +53,7 @@ def command(*arguments, fails=False):
 
 
 def sung(folder, name, text, rate=8000, channels=1):
+    """Write a WAV file with one tone for each word of ``text``, and return its cut."""
     random = np.random.default_rng(list(name.encode()))
     pause, times = np.zeros(rate // 10), np.arange(rate // 5) / rate
     parts = [part for word in text.split() for part in (0.5 * np.sin(2 * np.pi * PITCHES[word] * times), pause)]
@@ -63,6 +65,7 @@ def sung(folder, name, text, rate=8000, channels=1):
 
 
 def write_corpus(folder):
+    """Write the transcribed, untranscribed and test manifests, with their audio."""
     random = np.random.default_rng(0)
     for part, size in {"transcribed": 40, "untranscribed": 24, "test": 12}.items():
         texts = [" ".join(random.permutation(list(PITCHES))[: random.integers(2, 5)]) for _ in range(size)]
@@ -107,6 +110,8 @@ def launch(*arguments, processes=1):
         meeting += ["--redirects=9:1", "--tee=9:1"]  # docs/training.md explains these
         program = ["-m", "torch.distributed.run", f"--nproc_per_node={processes}", *meeting, *program]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1], "OMP_NUM_THREADS": "1"}
+    search_path = [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]  # a script may import these helpers
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     words = [sys.executable, *program, *map(str, arguments)]
     return subprocess.Popen(words, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

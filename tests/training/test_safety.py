@@ -19,12 +19,12 @@ from gtc_k2.inference.loading import load_tokenizer
 from gtc_k2.models.conv import ConvModel
 from gtc_k2.self_training.pipeline import self_train
 from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
-from gtc_k2.training import step as learner
+from gtc_k2.training.step import TrainStep
 
 
 def test_workers_and_an_interruption_change_nothing(corpus, tmp_path, monkeypatch):
     cuts, settings = uncertain_cuts(corpus)[:20], ["training.steps=12", "training.save_every=3", "augment.time_masks=2"]
-    expected, step, steps = run(cuts, tmp_path / "whole", *settings), learner.TrainStep.step, []
+    expected, step, steps = run(cuts, tmp_path / "whole", *settings), TrainStep.step, []
 
     def interrupted(*arguments):
         steps.append(1)
@@ -32,7 +32,7 @@ def test_workers_and_an_interruption_change_nothing(corpus, tmp_path, monkeypatc
             raise KeyboardInterrupt
         return step(*arguments)
 
-    monkeypatch.setattr(learner.TrainStep, "step", interrupted)
+    monkeypatch.setattr(TrainStep, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(cuts, tmp_path / "broken", *settings, "workers=2")
     weights, log = run(cuts, tmp_path / "broken", *settings, "workers=2")
@@ -180,8 +180,8 @@ def test_pseudo_labelling_skips_a_few_unreadable_files(corpus, teacher, tmp_path
     assert len(read_utterances(tmp_path / "many.jsonl")) == 4
 
 
-@pytest.mark.parametrize(("token", "heard"), [(0, "nothing"), (1, "the same words")])
-def test_collapsed_pseudo_labels_stop_the_run(corpus, tmp_path, monkeypatch, token, heard):
+@pytest.mark.parametrize(("token", "output"), [(0, "nothing"), (1, "the same words")])
+def test_collapsed_pseudo_labels_stop_the_run(corpus, tmp_path, monkeypatch, token, output):
     cuts, forward = read_utterances(corpus / "transcribed.jsonl.gz"), ConvModel.forward
 
     def stuck(model, *inputs):
@@ -189,7 +189,7 @@ def test_collapsed_pseudo_labels_stop_the_run(corpus, tmp_path, monkeypatch, tok
         return logits + 30 * torch.eye(logits.shape[2])[token], lengths
 
     monkeypatch.setattr(ConvModel, "forward", stuck)
-    with pytest.raises(ValueError, match=f"pseudo-labels have collapsed: the teacher heard {heard}"):
+    with pytest.raises(ValueError, match=f"pseudo-labels have collapsed: the teacher emitted {output}"):
         self_train(load_config([], [*TINY, "self_training.seed_steps=1"]), cuts[:8], cuts[8:], cuts[:2], tmp_path)
 
 
@@ -198,6 +198,8 @@ def test_pseudo_labels_of_another_tokenizer_or_version_are_refused(corpus, teach
     pseudo = read_utterances(tmp_path / "p.jsonl")
     with pytest.raises(ValueError, match="another tokenizer"):
         run(pseudo, tmp_path / "exp", tokenizer=make_tokenizer(TokenConfig("char"), ["do re mi fa"]))
-    later = pseudo[0].map_supervisions(lambda own: replace(own, custom={"gtc": own.gtc | {"version": 2}}))
+    later = pseudo[0].map_supervisions(
+        lambda supervision: replace(supervision, custom={"gtc": supervision.gtc | {"version": 2}})
+    )
     with pytest.raises(ValueError, match="format version 2"):
         run([later], tmp_path / "exp", tokenizer=load_tokenizer(teacher))

@@ -66,7 +66,7 @@ def test_mixed_precision_follows_full_precision(corpus, tmp_path, precision):
             run(cuts, tmp_path, *settings, "training.precision=float16")
         return
     full, half = (
-        run(cuts, tmp_path / own, *settings, f"training.precision={own}")[1] for own in ("float32", precision)
+        run(cuts, tmp_path / dtype, *settings, f"training.precision={dtype}")[1] for dtype in ("float32", precision)
     )
     assert half["losses"] != full["losses"]
     assert half["losses"] == pytest.approx(full["losses"], rel=0.1)
@@ -93,8 +93,8 @@ def test_two_processes_pseudo_label_a_shar_folder_like_one(corpus, teacher, tmp_
     command(*arguments, tmp_path / "one.jsonl.gz")
     one, two = ([*map(json.loads, gzip.open(tmp_path / f"{name}.jsonl.gz"))] for name in ("one", "two"))  # noqa: SIM115
     best = [
-        [(cut["id"], cut["supervisions"][0]["custom"]["gtc"]["alternatives"][0]["text"]) for cut in own]
-        for own in (one, two)
+        [(cut["id"], cut["supervisions"][0]["custom"]["gtc"]["alternatives"][0]["text"]) for cut in manifest]
+        for manifest in (one, two)
     ]
     assert best[0] == best[1]
     assert len(two) == 24

@@ -30,7 +30,7 @@ class Recurrent(torch.nn.Module):
         return logits, lengths
 
 
-def learner_and_batches(cuts, teacher, *settings):
+def step_and_batches(cuts, teacher, *settings):
     """A train step for `Recurrent`, its model, a batch, and one whose only utterance has no audio."""
     config = load_config([], [*TINY, f"model.module={__file__}:Recurrent", *settings])
     recognizer = new_recognizer(config, load_tokenizer(teacher))
@@ -39,17 +39,17 @@ def learner_and_batches(cuts, teacher, *settings):
     return TrainStep(recognizer, config), recognizer.model.train(), dataset[cuts[:2]], empty
 
 
-def changed_by(learner, model, batch):
+def changed_by(train_step, model, batch):
     before = {name: value.clone() for name, value in model.state_dict().items()}
-    outcome = learner.step([(0, batch)], 0.01)
+    outcome = train_step.step([(0, batch)], 0.01)
     assert model.gru.training
     assert torch.backends.cudnn.enabled
     return outcome, {name for name, value in model.state_dict().items() if not value.equal(before[name])}
 
 
 def test_a_step_with_no_usable_utterance_is_skipped(corpus, teacher):
-    learner, model, _, empty = learner_and_batches(uncertain_cuts(corpus), teacher)
-    outcome, changed = changed_by(learner, model, empty)
+    train_step, model, _, empty = step_and_batches(uncertain_cuts(corpus), teacher)
+    outcome, changed = changed_by(train_step, model, empty)
     assert (outcome.loss, outcome.seen, len(outcome.faults), changed) == (None, 1, 1, set())
 
 
@@ -59,8 +59,8 @@ def test_a_rank_with_no_usable_utterance_adds_nothing(corpus, teacher):
 
 @pytest.mark.parametrize("limit", [0, 0.01])
 def test_the_mean_gradient_is_clipped(corpus, teacher, limit):
-    learner, model, batch, _ = learner_and_batches(uncertain_cuts(corpus), teacher, f"training.clip_norm={limit}")
-    outcome = learner.step([(0, batch)], 0.0)
+    train_step, model, batch, _ = step_and_batches(uncertain_cuts(corpus), teacher, f"training.clip_norm={limit}")
+    outcome = train_step.step([(0, batch)], 0.0)
     norm = math.hypot(*(weight.grad.norm().item() for weight in model.parameters()))
     assert outcome.gradient_norm > 0.1
     assert norm == pytest.approx(limit or outcome.gradient_norm, rel=1e-4)
@@ -68,11 +68,11 @@ def test_the_mean_gradient_is_clipped(corpus, teacher, limit):
 
 def run_rank(corpus, teacher):
     """Neither rank has an utterance, and then only rank 1 has any."""
-    learner, model, batch, empty = learner_and_batches(read_utterances(f"{corpus}/transcribed.jsonl.gz"), teacher)
-    outcome, changed = changed_by(learner, model, empty)
+    train_step, model, batch, empty = step_and_batches(read_utterances(f"{corpus}/transcribed.jsonl.gz"), teacher)
+    outcome, changed = changed_by(train_step, model, empty)
     assert (outcome.loss, outcome.seen, changed) == (None, 2, set())
     has_data = torch.distributed.get_rank() == 1
-    outcome, changed = changed_by(learner, model, batch if has_data else empty)
+    outcome, changed = changed_by(train_step, model, batch if has_data else empty)
     assert math.isfinite(outcome.loss)
     assert "gru.weight_hh_l0" in changed
     assert ("norm.running_mean" in changed) == has_data

@@ -29,8 +29,8 @@ def mixed(corpus):
 def test_graphs_teach_a_model(mixed, corpus, tmp_path):
     run(mixed, tmp_path, "training.steps=200")
     test = read_utterances(corpus / "test.jsonl.gz")
-    heard = transcribe(load_recognizer(tmp_path), test, SearchConfig())
-    assert heard == {cut.id: cut.supervisions[0].text for cut in test}
+    hypotheses = transcribe(load_recognizer(tmp_path), test, SearchConfig())
+    assert hypotheses == {cut.id: cut.supervisions[0].text for cut in test}
 
 
 @pytest.mark.k2
@@ -68,8 +68,8 @@ def test_other_tokens_train(mixed, tmp_path, kind):
 
 
 def test_each_epoch_holds_every_utterance_once_in_mixed_batches(mixed):
-    def after(place):
-        return list(islice(bucketed_indexes([cut.duration for cut in mixed], np.arange(40), 4.0, 3, 0, place), 40))
+    def after(position):
+        return list(islice(bucketed_indexes([cut.duration for cut in mixed], np.arange(40), 4.0, 3, 0, position), 40))
 
     places, batches = zip(*after(BatchPosition()), strict=True)
     assert after(places[20])[:19] == after(BatchPosition())[21:]
@@ -99,27 +99,27 @@ def test_padding_does_not_change_what_the_model_hears(kind):
     ("text", "overrides", "message"),
     [
         ("", ["training.stepz=3"], r"no setting training\.stepz"),
-        ("model:\n  depth: 3", [], r"own\.yaml: there is no setting model\.depth"),
+        ("model:\n  depth: 3", [], r"settings\.yaml: there is no setting model\.depth"),
         ("", ["training.steps=many"], r"training\.steps"),
         ("", ["training.steps=0"], r"training\.steps must be at least 1"),
         ("", ["engine=fast"], "engine must be one of"),
         ("", ["model=3"], "model=3"),
         ("", ["steps"], "key=value"),
-        ("model: [", [], r"own\.yaml: not a YAML mapping.*line"),
-        ("- 1", [], r"own\.yaml"),
-        ("7", [], r"own\.yaml"),
-        ("seed: !!python/object/apply:os.getpid []", [], r"own\.yaml"),
+        ("model: [", [], r"settings\.yaml: not a YAML mapping.*line"),
+        ("- 1", [], r"settings\.yaml"),
+        ("7", [], r"settings\.yaml"),
+        ("seed: !!python/object/apply:os.getpid []", [], r"settings\.yaml"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, text, overrides, message):
-    (tmp_path / "own.yaml").write_text(text)
+    (tmp_path / "settings.yaml").write_text(text)
     with pytest.raises(ValueError, match=message):
-        load_config([tmp_path / "own.yaml"], overrides)
+        load_config([tmp_path / "settings.yaml"], overrides)
 
 
 def test_overrides_come_after_files(tmp_path):
-    (tmp_path / "own.yaml").write_bytes("\ufeffseed: 3\r\nlabels:\r\n  scale: 0.1\r\n".encode())
-    config = load_config([tmp_path / "own.yaml"], ["labels.scale=1e-2"])
+    (tmp_path / "settings.yaml").write_bytes("\ufeffseed: 3\r\nlabels:\r\n  scale: 0.1\r\n".encode())
+    config = load_config([tmp_path / "settings.yaml"], ["labels.scale=1e-2"])
     assert (config.seed, config.labels.scale) == (3, 0.01)
 
 
@@ -168,8 +168,12 @@ def test_stored_graphs_of_both_levels_train_in_one_batch(corpus, tmp_path, engin
         tmp_path / "cuts.jsonl",
         cuts[:5] + [with_supervision(c, stored(i, c.supervisions[0])) for i, c in enumerate(cuts[5:])],
     )
-    found = run(read_utterances(tmp_path / "cuts.jsonl"), tmp_path / "graphs", "training.steps=5", f"engine={engine}")
-    assert_close(found[1]["losses"], run(cuts, tmp_path / "texts", "training.steps=5", f"engine={engine}")[1]["losses"])
+    from_graphs = run(
+        read_utterances(tmp_path / "cuts.jsonl"), tmp_path / "graphs", "training.steps=5", f"engine={engine}"
+    )
+    assert_close(
+        from_graphs[1]["losses"], run(cuts, tmp_path / "texts", "training.steps=5", f"engine={engine}")[1]["losses"]
+    )
 
 
 @pytest.mark.parametrize(
