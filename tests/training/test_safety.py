@@ -50,7 +50,7 @@ def test_killed_self_training_ends_like_an_unbroken_run(corpus, tmp_path):
     table, broken = command(*arguments, tmp_path / "whole"), tmp_path / "broken"
 
     def is_saving(stage):
-        """Late in the stage, so that the moving teacher is at work."""
+        """Late in the stage, so that the EMA teacher is at work."""
         try:
             late = len(load_description(broken / stage / "checkpoint.safetensors")["progress"]["losses"]) > 25
         except OSError:

@@ -89,7 +89,9 @@ def test_two_processes_pseudo_label_a_shar_folder_like_one(corpus, teacher, tmp_
     (tmp_path / "shar").mkdir()
     CutSet.from_file(corpus / "untranscribed.jsonl.gz").to_shar(tmp_path / "shar", {"recording": "flac"}, shard_size=7)
     arguments = ["pseudo-label", "--model", teacher, "--cuts", tmp_path / "shar", "search.chunk=5", "--output"]
-    finished(launch(*arguments, tmp_path / "two.jsonl.gz", processes=2))
+    assert "when all parts are" in command(*arguments, tmp_path / "two.jsonl.gz", "--part", "2/3")
+    assert "when all parts are" in command(*arguments, tmp_path / "two.jsonl.gz", "--part", "3/3")
+    finished(launch(*arguments, tmp_path / "two.jsonl.gz", "--part", "1/3", processes=2))
     command(*arguments, tmp_path / "one.jsonl.gz")
     one, two = ([*map(json.loads, gzip.open(tmp_path / f"{name}.jsonl.gz"))] for name in ("one", "two"))  # noqa: SIM115
     best = [
