@@ -138,7 +138,7 @@ def _on_pairs(operation: Callable[[Sequence[Part]], LabelGraph], parts: Sequence
     ).arcs
     table = np.concatenate([pairs, np.zeros((2, 2))]).astype(np.int32)
     table[EPSILON], table[FINAL] = 0, FINAL
-    inputs, outputs = table[arcs.labels].T.copy_offset()
+    inputs, outputs = table[arcs.labels].T.copy()
     return _Transducer(
         replace(arcs, labels=inputs), outputs, any(transducer.has_outputs for transducer in transducers)
     ).to_fsa(blank)
