@@ -1,7 +1,7 @@
 """Confusion networks: a row of slots, each a distribution over tokens."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -21,7 +21,7 @@ from gtc_k2.graphs.label_graph import LabelGraph
 if TYPE_CHECKING:
     import graphviz
 
-Token = TypeVar("Token", bound=Hashable)  # a token id or a word
+Token = TypeVar("Token", bound=int | str)  # a token id or a word
 
 
 class ConfusionNetwork(Generic[Token]):

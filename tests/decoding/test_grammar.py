@@ -82,10 +82,10 @@ def enumerated(log_probs, separator, weight, bonus):
 
 
 def table(hypotheses):
-    found = {(tuple(h.tokens), tuple(h.words)): h.score for h in hypotheses}
-    assert len(found) == len(hypotheses)
-    assert list(found.values()) == sorted(found.values(), reverse=True)
-    return found
+    actual = {(tuple(h.tokens), tuple(h.words)): h.score for h in hypotheses}
+    assert len(actual) == len(hypotheses)
+    assert list(actual.values()) == sorted(actual.values(), reverse=True)
+    return actual
 
 
 def test_the_model_backs_off_as_the_file_says(lm):
@@ -104,8 +104,8 @@ def test_a_wide_beam_equals_enumeration(lm, frames, separator, weights, seed):
     grammar = gtc.Grammar(LEXICON, lm, separator=separator, lm_weight=weights[0], word_bonus=weights[1])
     expected = enumerated(log_probs[0], separator, *weights)
     for exact in [False, True]:
-        (found,) = gtc.beam_search(log_probs, beam=2000, nbest=2000, grammar=grammar, exact=exact)
-        assert table(found) == pytest.approx(expected, abs=2e-4)
+        (actual,) = gtc.beam_search(log_probs, beam=2000, nbest=2000, grammar=grammar, exact=exact)
+        assert table(actual) == pytest.approx(expected, abs=2e-4)
 
 
 @pytest.mark.parametrize("separator", [None, 3])
@@ -158,9 +158,9 @@ def test_lattices_agree_with_enumeration(lm, separator, seed):
     lists, bests = decoder.search(log_probs, lengths, nbest=30), decoder.search(log_probs, lengths)
     totals = decoder.lattices(log_probs, lengths).get_tot_scores(log_semiring=False, use_double_scores=True)
     for item, length in enumerate(lengths):
-        expected, found = enumerated(log_probs[item, :length], separator, 0.7, 0.5), table(lists[item])
-        assert found == pytest.approx({key: expected[key] for key in found}, abs=2e-4)
-        assert list(found)[:2] == sorted(expected, key=expected.get, reverse=True)[:2]
+        expected, actual = enumerated(log_probs[item, :length], separator, 0.7, 0.5), table(lists[item])
+        assert actual == pytest.approx({key: expected[key] for key in actual}, abs=2e-4)
+        assert list(actual)[:2] == sorted(expected, key=expected.get, reverse=True)[:2]
         paths = [
             (
                 log_probs[item, range(length), list(path)].sum().item()
@@ -205,7 +205,7 @@ def test_a_lattice_without_a_path_gives_no_hypothesis():
     log_probs = torch.eye(4)[torch.tensor([[3, 3], [1, 0]])].log()
     decoder = gtc.LatticeDecoder(gtc.Grammar({"a": [1]}))
     for nbest in [1, 3]:
-        assert [[h.words for h in found] for found in decoder.search(log_probs, nbest=nbest)] == [[], [["a"]]]
+        assert [[h.words for h in actual] for actual in decoder.search(log_probs, nbest=nbest)] == [[], [["a"]]]
         assert decoder.search(log_probs[:1], nbest=nbest) == [[]]
 
 

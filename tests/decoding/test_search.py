@@ -21,10 +21,10 @@ def pairs(hypotheses):
 
 def plain_prefix_search(log_probs, beam, blank, margin):
     """Extends every prefix by every token, and keeps the best."""
-    kept = {(): (1.0, 0.0)}
+    prefixes = {(): (1.0, 0.0)}
     for frame in log_probs.detach().double().exp().tolist():
         grown = defaultdict(lambda: np.zeros(2))
-        for prefix, (in_blank, in_token) in kept.items():
+        for prefix, (in_blank, in_token) in prefixes.items():
             for token, probability in enumerate(frame):
                 if token == blank:
                     grown[prefix][0] += probability * (in_blank + in_token)
@@ -33,10 +33,10 @@ def plain_prefix_search(log_probs, beam, blank, margin):
                     grown[(*prefix, token)][1] += probability * in_blank
                 else:
                     grown[(*prefix, token)][1] += probability * (in_blank + in_token)
-        kept = dict(sorted(grown.items(), key=lambda entry: -entry[1].sum())[:beam])
-        floor = max(map(sum, kept.values())) * math.exp(-margin)
-        kept = {prefix: parts for prefix, parts in kept.items() if sum(parts) > floor}
-    return [(prefix, math.log(sum(parts))) for prefix, parts in kept.items() if sum(parts)]
+        prefixes = dict(sorted(grown.items(), key=lambda entry: -entry[1].sum())[:beam])
+        floor = max(map(sum, prefixes.values())) * math.exp(-margin)
+        prefixes = {prefix: parts for prefix, parts in prefixes.items() if sum(parts) > floor}
+    return [(prefix, math.log(sum(parts))) for prefix, parts in prefixes.items() if sum(parts)]
 
 
 @given(st.integers(0, 5), st.integers(0, 2), st.booleans(), seeds)
@@ -53,9 +53,9 @@ def test_a_wide_beam_equals_enumeration(frames, blank, merge, seed):
 @given(st.integers(1, 9), st.sampled_from([3, 8, 19]), st.sampled_from([1, 4]), st.sampled_from([2, math.inf]), seeds)
 def test_a_narrow_beam_keeps_exactly_the_best_prefixes(beam, classes, sharpness, margin, seed):
     log_probs, blank = scores(2, 30, classes, sharpness, seed=seed), seed % classes
-    found = gtc.beam_search(log_probs, [17, 30], beam=beam, nbest=beam, blank=blank, margin=margin)
-    assert pairs(found[0]) == plain_prefix_search(log_probs[0, :17], beam, blank, margin)
-    assert pairs(found[1]) == plain_prefix_search(log_probs[1], beam, blank, margin)
+    hypotheses = gtc.beam_search(log_probs, [17, 30], beam=beam, nbest=beam, blank=blank, margin=margin)
+    assert pairs(hypotheses[0]) == plain_prefix_search(log_probs[0, :17], beam, blank, margin)
+    assert pairs(hypotheses[1]) == plain_prefix_search(log_probs[1], beam, blank, margin)
 
 
 def test_the_best_sequence_is_not_the_best_path():
@@ -94,15 +94,15 @@ def test_bad_input_is_named():
 
 def test_scores_are_summed_to_nine_digits():
     log_probs = scores(1, 6, 3, 8, torch.float64)
-    (found,), (exact,) = (gtc.beam_search(log_probs, beam=200, nbest=200, exact=exact) for exact in (False, True))
-    assert [hypothesis.score for hypothesis in found] == pytest.approx(
+    (hypotheses,), (exact,) = (gtc.beam_search(log_probs, beam=200, nbest=200, exact=exact) for exact in (False, True))
+    assert [hypothesis.score for hypothesis in hypotheses] == pytest.approx(
         [hypothesis.score for hypothesis in exact], abs=1e-9, rel=0
     )
 
 
 def test_equal_scores_and_huge_masks():
-    (found,) = gtc.beam_search(torch.zeros(1, 30, 200), beam=50, nbest=50)
-    assert len({tuple(hypothesis.tokens) for hypothesis in found}) == 50
+    (hypotheses,) = gtc.beam_search(torch.zeros(1, 30, 200), beam=50, nbest=50)
+    assert len({tuple(hypothesis.tokens) for hypothesis in hypotheses}) == 50
     masked = torch.full((1, 3, 3), -1e30).index_put(
         (torch.tensor(0), torch.arange(3), torch.tensor([1, 0, 2])), torch.tensor(0.0)
     )

@@ -27,8 +27,8 @@ def test_transcripts_agree_with_torch(engine, sized, frames, classes, tokens, sh
     lengths = [frames * 3 // 4, frames, frames * 2 // 3, frames - 1]
     targets = [torch.randint(0, classes - 1, (tokens - item,)).tolist() for item in range(4)]
     log_probs = scores(4, frames, classes, sharpness)
-    found = item_losses(log_probs, targets, lengths, engine=engine, blank=classes - 1)
-    for ours, theirs in zip(found, torch_ctc(log_probs, targets, lengths, classes - 1), strict=True):
+    actual = item_losses(log_probs, targets, lengths, engine=engine, blank=classes - 1)
+    for ours, theirs in zip(actual, torch_ctc(log_probs, targets, lengths, classes - 1), strict=True):
         assert_close(ours, theirs)
 
 
@@ -36,8 +36,8 @@ def test_an_nbest_graph_is_the_weighted_sum_of_its_transcripts(engine):
     texts, weights = [[1, 2, 2, 3], [1, 2], [], [1, 2], [3, 1]], torch.tensor([-1.0, -0.5, -3.0, -2.0, 0.3])
     log_probs = scores(1, 12, 4)
     each, _ = torch_ctc(log_probs.expand(5, -1, -1), texts, [12] * 5)
-    found = gtc.gtc_loss(log_probs, [gtc.LabelGraph.from_nbest(texts, weights, scale=0.7)], engine=engine)
-    assert_close(found, -((0.7 * weights).log_softmax(0) - each).logsumexp(0))
+    actual = gtc.gtc_loss(log_probs, [gtc.LabelGraph.from_nbest(texts, weights, scale=0.7)], engine=engine)
+    assert_close(actual, -((0.7 * weights).log_softmax(0) - each).logsumexp(0))
 
 
 def test_gradients_agree_with_finite_differences(engine, sized):
@@ -76,19 +76,19 @@ def test_logits_give_what_their_log_softmax_gives(engine, sized, classes):
     upstream = torch.tensor([0.5, -2.0, 1.0])
     precise = logits.detach().double().requires_grad_()
     expected = gtc.gtc_loss(precise.log_softmax(2), labels, lengths, reduction="none", engine=engine)
-    found = gtc.gtc_loss(logits, labels, lengths, reduction="none", engine=engine, from_logits=True)
-    assert_close(found, expected)
+    actual = gtc.gtc_loss(logits, labels, lengths, reduction="none", engine=engine, from_logits=True)
+    assert_close(actual, expected)
     assert_close(
-        *torch.autograd.grad(found, logits, upstream), *torch.autograd.grad(expected, precise, upstream.double())
+        *torch.autograd.grad(actual, logits, upstream), *torch.autograd.grad(expected, precise, upstream.double())
     )
 
 
 def test_posteriors_are_minus_the_gradient(engine):
     log_probs = scores(2, 5, 3)
     with torch.inference_mode():
-        found = gtc.frame_posteriors(log_probs * 1, [[1, 2], [1, 1]], [5, 2], engine=engine)
-    assert_close(found[0], -enumerate_loss(log_probs[0], table_weights({(1, 2): 1}))[1])
-    assert not found[1].any()
+        actual = gtc.frame_posteriors(log_probs * 1, [[1, 2], [1, 1]], [5, 2], engine=engine)
+    assert_close(actual[0], -enumerate_loss(log_probs[0], table_weights({(1, 2): 1}))[1])
+    assert not actual[1].any()
 
 
 def test_reductions_and_the_module(engine):
@@ -139,12 +139,12 @@ def test_lattices_come_in_the_callers_order(monkeypatch, most_states):
     log_probs, labels, lengths = scores(3, 9, 4, 5), [[1, 1], [2], [3, 1, 2]], [5, 9, 7]
     lattices = gtc.intersect(log_probs, gtc.gtc_graph(labels), lengths)
     expected = torch_ctc(log_probs, labels, lengths)
-    for found in [
+    for actual in [
         with_gradient(-lattices.get_tot_scores(True, True), log_probs),
         item_losses(log_probs, labels, lengths, engine="k2"),
     ]:
-        assert_close(found[0], expected[0])
-        assert_close(found[1], expected[1])
+        assert_close(actual[0], expected[0])
+        assert_close(actual[1], expected[1])
     best = k2.shortest_path(lattices, use_double_scores=True)
     assert [[token for token in best[item].aux_labels.tolist() if token > 0] for item in range(3)] == labels
 

@@ -38,8 +38,8 @@ def test_float32_stays_close_to_float64(frames, tokens, sharpness):
 
 def test_float64_is_exact_when_alpha_is_recomputed():
     log_probs, labels = scores(2, 1200, 9, 4, torch.float64), torch.randint(1, 9, (2, 300)).tolist()
-    found = with_gradient(gtc.gtc_loss(log_probs, labels, [1200, 700], reduction="none"), log_probs)
-    for ours, theirs in zip(found, torch_ctc(log_probs, labels, [1200, 700]), strict=True):
+    actual = with_gradient(gtc.gtc_loss(log_probs, labels, [1200, 700], reduction="none"), log_probs)
+    for ours, theirs in zip(actual, torch_ctc(log_probs, labels, [1200, 700]), strict=True):
         assert_close(ours, theirs, 1e-10)
 
 
@@ -70,7 +70,9 @@ def test_without_a_gradient_no_posteriors_are_computed(monkeypatch):
     from gtc_k2.engines.cpu import engine
 
     backward, score_batch = [], engine.score_batch
-    monkeypatch.setattr(engine, "score_batch", lambda *given: backward.append(given[-1][0]) or score_batch(*given))
+    monkeypatch.setattr(
+        engine, "score_batch", lambda *arguments: backward.append(arguments[-1][0]) or score_batch(*arguments)
+    )
     log_probs = scores(1, 9, 3)
     with torch.no_grad():
         plain = gtc.gtc_loss(log_probs, [[1, 2]])
@@ -84,7 +86,9 @@ def test_torch_sets_the_number_of_threads_and_the_result_stays(monkeypatch, thre
     from gtc_k2.engines.cpu import engine
 
     expected, calls, score_batch = threaded_job()[1], [], engine.score_batch
-    monkeypatch.setattr(engine, "score_batch", lambda *given: calls.append(max(given[0][1], 1)) or score_batch(*given))
+    monkeypatch.setattr(
+        engine, "score_batch", lambda *arguments: calls.append(max(arguments[0][1], 1)) or score_batch(*arguments)
+    )
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     if not openmp:
         monkeypatch.setattr("gtc_k2.native.openmp._PARALLEL", 0)
@@ -134,8 +138,10 @@ def test_inside_torch_compile():
     compiled = torch.compile(step, backend="aot_eager")
     for frames in [7, 9]:
         logits, targets = torch.randn(2, frames, 4, requires_grad=True), torch.randint(1, 4, (2, 2))
-        for found, expected in zip(*(with_gradient(f(logits, targets), logits) for f in (compiled, step)), strict=True):
-            assert_close(found, expected)
+        for actual, expected in zip(
+            *(with_gradient(f(logits, targets), logits) for f in (compiled, step)), strict=True
+        ):
+            assert_close(actual, expected)
 
 
 def test_a_second_process_compiles_nothing():

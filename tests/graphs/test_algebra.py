@@ -15,8 +15,8 @@ WORDS = sequences([1, 2], 4)
 
 
 def assert_weights(graph, expected, words=WORDS):
-    found = graph_weights(graph if isinstance(graph, gtc.LabelGraph) else gtc.LabelGraph.from_fsa(graph))
-    assert [*map(found, words)] == pytest.approx([*map(expected, words)], rel=1e-5)
+    actual = graph_weights(graph if isinstance(graph, gtc.LabelGraph) else gtc.LabelGraph.from_fsa(graph))
+    assert [*map(actual, words)] == pytest.approx([*map(expected, words)], rel=1e-5)
 
 
 def is_deterministic(graph):
@@ -58,7 +58,9 @@ def test_optimize_stays_exact_on_a_long_list_and_gives_up_on_an_explosion():
     texts = [
         [rng.choice([1, 2]) if position % 40 == 0 else 3 + position % 2 for position in range(1000)] for _ in range(6)
     ]
-    graph = gtc.concat(*(gtc.one_of(own, [rng.uniform(-9, 0) for _ in own]) for own in zip(*texts, strict=True)))
+    graph = gtc.concat(
+        *(gtc.one_of(candidates, [rng.uniform(-9, 0) for _ in candidates]) for candidates in zip(*texts, strict=True))
+    )
     sure = torch.eye(5, dtype=torch.float64)[texts[0]].log()[None]
     assert_close(gtc.gtc_loss(sure, [graph.optimize()]), gtc.gtc_loss(sure, [graph]), 1e-10)
     skippable = gtc.ConfusionNetwork(
@@ -112,9 +114,9 @@ def test_a_lexicon_transducer_with_a_back_off_model(ragged):
     def weight(tokens, words=()):
         ways = [(7, (1, 2), 0), (8, (1,), -1), (8, (2,), -2)]
         onward = sum(
-            math.exp(w) * weight(tokens[len(own) :], (*words, word))
-            for word, own, w in ways
-            if tokens[: len(own)] == own
+            math.exp(w) * weight(tokens[len(spelling) :], (*words, word))
+            for word, spelling, w in ways
+            if tokens[: len(spelling)] == spelling
         )
         return onward if tokens else grammar(words)
 

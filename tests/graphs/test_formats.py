@@ -88,9 +88,9 @@ def test_openfst_starts_in_the_first_state_named_and_keeps_wildcards(tmp_path):
 def test_sausages(tmp_path, texts, options):
     networks = {"a": gtc.confusion_network(texts, [0, -1]), "silent": gtc.confusion_network([[]])}
     gtc.write_sausages(tmp_path / "all.sau", networks, **options)
-    found = gtc.read_sausages(tmp_path / "all.sau", words=not options, **options)
-    assert found["a"].slots == [*map(pytest.approx, networks["a"].slots)]
-    assert found["silent"].slots == []
+    actual = gtc.read_sausages(tmp_path / "all.sau", words=not options, **options)
+    assert actual["a"].slots == [*map(pytest.approx, networks["a"].slots)]
+    assert actual["silent"].slots == []
 
 
 def test_sausages_as_kaldi_writes_them(tmp_path):

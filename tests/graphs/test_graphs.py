@@ -70,8 +70,8 @@ def test_label_graphs_go_to_k2_and_back(data, blank):
     assert fsa.properties & k2.fsa_properties.ARC_SORTED
     assert 0 not in fsa.labels
     assert 0 not in fsa.arcs.values()[:, 1]
-    expected, found = acceptor_weights(arcs, finals), graph_weights(gtc.LabelGraph.from_fsa(fsa, blank))
-    assert all(found(s) == pytest.approx(expected(s), rel=1e-5) for s in sequences(tokens, 3))
+    expected, actual = acceptor_weights(arcs, finals), graph_weights(gtc.LabelGraph.from_fsa(fsa, blank))
+    assert all(actual(s) == pytest.approx(expected(s), rel=1e-5) for s in sequences(tokens, 3))
 
 
 @pytest.mark.k2

@@ -22,8 +22,8 @@ def assert_like_torch(engine, logits, *arguments, **options):
     ours = gtc.ctc_loss(logits.log_softmax(-1), *arguments, engine=engine, **options)
     theirs = torch.nn.functional.ctc_loss(logits.log_softmax(-1), *arguments, **options)
     assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-    for found, expected in zip(with_gradient(ours, logits), with_gradient(theirs, logits), strict=True):
-        assert_close(found, expected)
+    for actual, expected in zip(with_gradient(ours, logits), with_gradient(theirs, logits), strict=True):
+        assert_close(actual, expected)
 
 
 @pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
@@ -46,10 +46,10 @@ def test_one_utterance_like_torch(engine, reduction, lengths):
 
 def test_signatures_and_the_module_like_torch():
     for ours, theirs in [(gtc.ctc_loss, torch.nn.functional.ctc_loss), (gtc.CTCLoss, torch.nn.CTCLoss)]:
-        found, expected = (
+        actual, expected = (
             [(p.name, p.default) for p in inspect.signature(f).parameters.values()] for f in (ours, theirs)
         )
-        assert found[: len(expected)] == expected
+        assert actual[: len(expected)] == expected
     arguments = torch.randn(12, 4, 6).log_softmax(2), FLAT, [9, 12, 4, 5], [4, 2, 0, 4]
     assert_close(gtc.CTCLoss(2, "sum", True)(*arguments), torch.nn.CTCLoss(2, "sum", True)(*arguments))
 
@@ -134,11 +134,11 @@ def test_losses_computed_by_tensorflow(engine, case):
 
 def test_output_delay_skips_leading_frames(engine):
     inputs = torch.randn(7, 2, 4, requires_grad=True)
-    found = tf_ctc.ctc_loss([[0, 1], [2]], inputs, [7, 4], output_delay=2, engine=engine)
+    actual = tf_ctc.ctc_loss([[0, 1], [2]], inputs, [7, 4], output_delay=2, engine=engine)
     expected = torch.nn.functional.ctc_loss(
         inputs[2:].log_softmax(2), torch.tensor([0, 1, 2]), [5, 2], [2, 1], 3, "none"
     )
-    for ours, theirs in zip(with_gradient(found, inputs), with_gradient(expected, inputs), strict=True):
+    for ours, theirs in zip(with_gradient(actual, inputs), with_gradient(expected, inputs), strict=True):
         assert_close(ours, theirs)
 
 

@@ -53,10 +53,10 @@ def test_huge_negative_masks_act_as_minus_infinity(run, sized, mask):
     log_probs, masked = scores(2, frames, 5), torch.rand(2, frames, 5) < 0.15
     masked[:, :, 0] = False
     labels = [[1, 2, 3, 3], [4, 1]]
-    found, expected = (run(log_probs.masked_fill(masked, value), labels) for value in (mask, -math.inf))
+    actual, expected = (run(log_probs.masked_fill(masked, value), labels) for value in (mask, -math.inf))
     assert expected[0].isfinite().all()
-    assert_close(found[0], expected[0])
-    assert_close(found[1], expected[1])
+    assert_close(actual[0], expected[0])
+    assert_close(actual[1], expected[1])
 
 
 @pytest.mark.parametrize("mask", [-1e5, -1e8, -1e30])
@@ -198,10 +198,10 @@ def test_every_precision(run, dtype):
 def test_views(run, sized, view, from_logits):
     strided = view(torch.randn(sized((6, 8, 7), (2, 4, 5))))
     labels = [[1, 2]] * len(strided)
-    for found, expected in zip(
+    for actual, expected in zip(
         *(run(x, labels, from_logits=from_logits) for x in (strided, strided.contiguous())), strict=True
     ):
-        assert_close(found, expected, 1e-6)
+        assert_close(actual, expected, 1e-6)
 
 
 def test_autocast(engine):

@@ -70,9 +70,9 @@ def test_large_tangled_graphs_agree_with_the_plain_recursion(engine, sized, stat
         [(*arc[:3], w) for arc, w in zip(arcs, weights, strict=True)], dict.fromkeys(range(states), -1.0)
     )
     log_probs = scores(1, sized(25, 6), classes, 3, seed=seed)
-    found, expected = gtc.gtc_loss(log_probs, graph, engine=engine), log_space_loss(log_probs[0], graph)
-    assert_close(found, expected)
-    gradients = [torch.autograd.grad(loss, [log_probs, weights], retain_graph=True) for loss in (found, expected)]
+    actual, expected = gtc.gtc_loss(log_probs, graph, engine=engine), log_space_loss(log_probs[0], graph)
+    assert_close(actual, expected)
+    gradients = [torch.autograd.grad(loss, [log_probs, weights], retain_graph=True) for loss in (actual, expected)]
     for ours, theirs in zip(*gradients, strict=True):
         assert_close(ours, theirs)
 
@@ -115,10 +115,10 @@ def test_the_best_path_equals_enumeration(align, texts, topology, frames, seed):
         for path in product(range(3), repeat=frames)
         if spell(path, **topology) in table
     ]
-    (found,) = align(log_probs, gtc.GraphBatch.build([gtc.LabelGraph.from_nbest(texts, weights)], **topology))
+    (actual,) = align(log_probs, gtc.GraphBatch.build([gtc.LabelGraph.from_nbest(texts, weights)], **topology))
     score, path = max(paths, default=(-math.inf, []))
-    assert (found.score, found.frames) == (pytest.approx(score, abs=1e-5), path)
-    assert tuple(span.label for span in found.tokens) == (spell(path, **topology) or ())
+    assert (actual.score, actual.frames) == (pytest.approx(score, abs=1e-5), path)
+    assert tuple(span.label for span in actual.tokens) == (spell(path, **topology) or ())
 
 
 @given(acceptors([0, 1, 2], epsilons=False), st.integers(0, 60), seeds)
@@ -130,6 +130,6 @@ def test_the_best_path_of_any_frame_graph(align, sized, acceptor, frames, seed):
             (best[source] + weight + frame[label], to) for source, to, label, weight in arcs if source in best
         )
         best = {state: score for score, state in moves}
-    (found,) = align(log_probs, gtc.GraphBatch.from_frame_arcs(gtc.LabelGraph.from_arcs(arcs, finals).arcs, [0]))
-    assert found.score == pytest.approx(max((best[s] + w for s, w in finals.items() if s in best), default=-math.inf))
-    assert found.score == -math.inf or acceptor_weights(arcs, finals)(found.frames) > 0
+    (actual,) = align(log_probs, gtc.GraphBatch.from_frame_arcs(gtc.LabelGraph.from_arcs(arcs, finals).arcs, [0]))
+    assert actual.score == pytest.approx(max((best[s] + w for s, w in finals.items() if s in best), default=-math.inf))
+    assert actual.score == -math.inf or acceptor_weights(arcs, finals)(actual.frames) > 0

@@ -17,9 +17,9 @@ def with_gradient(losses, leaf):
     return losses.detach(), torch.autograd.grad(losses, leaf, torch.ones_like(losses))[0]
 
 
-def assert_close(found, expected, tolerance=1e-5):
-    found, expected = (torch.as_tensor(value, dtype=torch.float64).detach() for value in (found, expected))
-    torch.testing.assert_close(found, expected, atol=tolerance, rtol=tolerance)
+def assert_close(actual, expected, tolerance=1e-5):
+    actual, expected = (torch.as_tensor(value, dtype=torch.float64).detach() for value in (actual, expected))
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
 
 
 def spell(frames, blank=0, min_repeats=1, max_repeats=None, merge_repeated=True):

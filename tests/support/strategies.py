@@ -1,3 +1,5 @@
+"""Hypothesis strategies for transcripts, N-best lists, acceptors and topologies."""
+
 import numpy as np
 from hypothesis import strategies as st
 

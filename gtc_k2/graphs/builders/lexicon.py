@@ -14,7 +14,7 @@ from gtc_k2.errors import UnknownWord
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.builders.transduction import WordSpan, best_word_spans
 from gtc_k2.graphs.builders.word_graph import WordGraph, Words
-from gtc_k2.graphs.core.checks import token_ids
+from gtc_k2.graphs.core.checks import as_list, token_id
 from gtc_k2.graphs.core.labels import EPSILON, FINAL, RESERVED
 from gtc_k2.graphs.core.ragged import from_arc_list, take
 from gtc_k2.graphs.label_graph import NO_OUTPUT, LabelGraph, with_unentered_start
@@ -112,17 +112,17 @@ class Lexicon:
             return [token for (tokens,) in spellings for token in chain(joint, tokens)][len(joint) :]
         arcs = [(position, position + 1, position) for position in range(len(words))] + [(len(words), 0, FINAL)]
         scores = torch.zeros(len(arcs), dtype=torch.float64)
-        return self._expanded(len(arcs), arcs, scores, words, dict(enumerate(spellings)), self.separator)
+        return self._expanded(len(arcs), arcs, scores, words, dict(enumerate(spellings)))
 
     def compose(self, words: WordGraph, classes: int | None = None, blank: int | None = 0) -> LabelGraph:
         """L composed with a graph of words. A word's first token has its label plus 1 as ``aux_labels``."""
         if words.any_token_labels and classes is None:
             raise ValueError(f"{Mark.ANY_TOKEN.value} needs the number of classes: pass classes=")
-        return self._composed(words, (token for token in range(classes or 0) if token != blank), self.separator)
+        return self._composed(words, (token for token in range(classes or 0) if token != blank))
 
     def word_spans(self, words: WordGraph, tokens: Sequence[int]) -> list[WordSpan]:
         """The words, and the positions of their tokens, on the best path through ``words`` that spells ``tokens``."""
-        transducer = self._composed(words, (token for token in set(tokens) if token < RESERVED), None)
+        transducer = self._composed(words, (token for token in set(tokens) if token < RESERVED))
         return best_word_spans(transducer.without_epsilons(), words.words, tokens, self.separator)
 
     def _look_up(self, word: str) -> Spelling:
@@ -132,6 +132,8 @@ class Lexicon:
         raise UnknownWord(f"{word!r} is not in {self.name}")
 
     def _log_weights(self, word: str, entry: Spelling) -> LogWeights:
+        if isinstance(entry, list) and entry and isinstance(entry[0], int):  # the usual entry, at less cost
+            return {self._stripped(word, entry): 0.0}
         choices: Any = [entry] if isinstance(entry, numbers.Integral) else entry
         if len(choices) == 0:
             raise ValueError(f"{word!r} has no spelling")
@@ -141,13 +143,20 @@ class Lexicon:
             raise ValueError(f"the spellings of {word!r} need probabilities above 0")
         weights: dict[tuple[int, ...], float] = {}
         for spelling, probability in choices.items():
-            tokens = tuple(token_ids(spelling, repr(word)).tolist())
-            if inner := [position for position, token in enumerate(tokens) if token != self.separator]:
-                tokens = tokens[inner[0] : inner[-1] + 1]
+            tokens = self._stripped(word, spelling)
             weights[tokens] = max(math.log(probability), weights.get(tokens, -math.inf))
         return weights
 
-    def _composed(self, words: WordGraph, any_tokens: Iterable[int], separator: int | None) -> LabelGraph:
+    def _stripped(self, word: str, spelling: object) -> tuple[int, ...]:
+        """The checked tokens of a spelling, without separators at its ends unless it has nothing else."""
+        name = repr(word)
+        tokens = tuple([token_id(token, name) for token in as_list(spelling, name)])
+        if self.separator not in tokens:
+            return tokens
+        inner = [position for position, token in enumerate(tokens) if token != self.separator]
+        return tokens[inner[0] : inner[-1] + 1] if inner else tokens
+
+    def _composed(self, words: WordGraph, any_tokens: Iterable[int]) -> LabelGraph:
         graph = with_unentered_start(remove_epsilons(words.graph.arcs))
         any_token: LogWeights = {}
         if words.any_token_labels:
@@ -160,7 +169,7 @@ class Lexicon:
                 spellings[label] = any_token if label in words.any_token_labels else self.spellings(words.words[label])
         arcs = [row[:3] for row in graph.rows()]
         states = int(graph.state_splits[1]) - 1
-        return self._expanded(states, arcs, graph.scores, words.words, spellings, separator).trimmed()
+        return self._expanded(states, arcs, graph.scores, words.words, spellings).trimmed()
 
     def _expanded(
         self,
@@ -169,13 +178,12 @@ class Lexicon:
         scores: torch.Tensor,
         words: Sequence[str],
         spellings: Mapping[int, LogWeights],
-        separator: int | None,
     ) -> LabelGraph:
         """Replace each arc of an epsilon-free word graph, whose start no arc enters, by the paths of its spellings."""
         # With a separator, a word begins in state s, and the word before it has ended in state s + end_offset.
-        end_offset = 0 if separator is None else states
+        end_offset = 0 if self.separator is None else states
         # A row is a source, a destination, a token, an output, the word arc whose score it takes, and a log weight.
-        rows = [(state + end_offset, state, separator, NO_OUTPUT, -1, 0.0) for state in range(1, end_offset)]
+        rows = [(state + end_offset, state, self.separator, NO_OUTPUT, -1, 0.0) for state in range(1, end_offset)]
         suffixes: dict[tuple[int, int], int] = {}  # the state that reads one token and then is in another
         for arc, (source, destination, label) in enumerate(arcs):
             if label == FINAL:
@@ -193,7 +201,7 @@ class Lexicon:
                         state = suffixes[token, state]
                     first = (tokens[0], output) if tokens else (EPSILON, NO_OUTPUT)
                     rows.append((source, state, *first, arc, weight))
-        table = np.array(rows).reshape(-1, 6)
+        table = np.fromiter(chain.from_iterable(rows), np.float64, 6 * len(rows)).reshape(-1, 6)
         table = table[np.argsort(table[:, 0], kind="stable")]
         sources, destinations, labels, outputs, arc_map = table[:, :5].astype(np.int64).T
         scores = take(torch.nn.functional.pad(scores, (0, 1)), arc_map) + torch.from_numpy(table[:, 5])

@@ -20,7 +20,7 @@ class WordSpan(NamedTuple):
 
 
 class _Path(NamedTuple):
-    """A path by its last step, whose output is None for a separator that no arc read."""
+    """A path by its last step, whose output is None for a token that neither starts nor ends a span."""
 
     score: float
     output: int | None
@@ -32,7 +32,8 @@ def best_word_spans(
 ) -> list[WordSpan]:
     """The outputs of an epsilon-free ``transducer`` for ``tokens``, where output ``k`` is ``words[k - 1]``.
 
-    Between words, the tokens may also have separators, and wildcards that were added around the graph.
+    The tokens may also have extra separators between words, and wildcards that were added to the graph later, as
+    `missing_tokens` adds them. Such a wildcard has a span if it is between words, and is otherwise part of its word.
     """
     spans: list[WordSpan] = []
     for position, output in enumerate(_best_outputs(transducer, tokens, separator)):
@@ -47,19 +48,26 @@ def _best_outputs(transducer: LabelGraph, tokens: Sequence[int], separator: int 
     """Viterbi: best[i + 1, d] = max over arcs (s, d, tokens[i]) of best[i, s] + the arc's score."""
     leaving = defaultdict(list)
     between_words = set()
+    separator_arcs = []
     for (source, destination, label, score), output in zip(
         transducer.arcs.rows(), transducer.outputs().tolist(), strict=True
     ):
-        leaving[source, label].append((destination, output, score))
-        if output != NO_OUTPUT:
+        is_separator = label == separator and output == NO_OUTPUT
+        leaving[source, label].append((destination, None if is_separator else output, score))
+        if is_separator:
+            separator_arcs.append((source, destination))
+        elif output != NO_OUTPUT:
             between_words.add(source)
+    between_words |= {source for source, destination in separator_arcs if destination in between_words}
     best = {0: _Path(0.0, None, None)}
     for token in [*tokens, FINAL]:
         extended: dict[int, _Path] = {}
         for state, path in best.items():
             steps: list[tuple[int, int | None, float]] = []
-            if state in between_words and (token == separator or token >= RESERVED):
-                steps.append((state, None, 0.0) if token == separator else (state, token, -_STRAY_WILDCARD_COST))
+            if token >= RESERVED:
+                steps.append((state, token if state in between_words else None, -_STRAY_WILDCARD_COST))
+            elif token == separator and state in between_words:
+                steps.append((state, None, 0.0))
             for destination, step_output, score in steps + leaving.get((state, token), []):
                 if path.score + score > (extended[destination].score if destination in extended else -math.inf):
                     extended[destination] = _Path(path.score + score, step_output, path)

@@ -24,18 +24,18 @@ def results(log_probs, labels, lengths=None, **options):
     return with_gradient(gtc.gtc_loss(leaf, labels, lengths, reduction="none", **options), leaf)
 
 
-def assert_like_torch(found, log_probs, labels, lengths, tolerance=1e-5):
-    for ours, theirs in zip(found, torch_ctc(log_probs.cpu(), labels, lengths), strict=True):
+def assert_like_torch(actual, log_probs, labels, lengths, tolerance=1e-5):
+    for ours, theirs in zip(actual, torch_ctc(log_probs.cpu(), labels, lengths), strict=True):
         assert_close(ours.cpu(), theirs, tolerance)
 
 
 @pytest.mark.parametrize("index", range(min(torch.cuda.device_count(), 2)))
 def test_results_stay_on_the_scores_device(index):
     log_probs, labels = scores(2, 30, 5).to(f"cuda:{index}"), [[1, 2, 2], [4]]
-    found = results(log_probs, labels, [30, 11])
-    assert {part.device for part in found} == {log_probs.device}
+    actual = results(log_probs, labels, [30, 11])
+    assert {part.device for part in actual} == {log_probs.device}
     assert torch.cuda.current_device() == 0
-    assert_like_torch(found, log_probs, labels, [30, 11])
+    assert_like_torch(actual, log_probs, labels, [30, 11])
 
 
 def test_nothing_waits_for_the_device(device):
@@ -66,10 +66,10 @@ def test_calls_queued_on_a_busy_stream_keep_their_own_graphs(device):
     with torch.cuda.stream(stream):
         torch.cuda._sleep(10**9)
         late += log_probs
-        found = [results(late, labels) for labels in batches]
+        actual = [results(late, labels) for labels in batches]
     stream.synchronize()
-    for own, labels in zip(found, batches, strict=True):
-        assert_like_torch(own, log_probs, labels, [25] * 3)
+    for result, labels in zip(actual, batches, strict=True):
+        assert_like_torch(result, log_probs, labels, [25] * 3)
 
 
 @pytest.mark.parametrize("tokens", [40, 200, 900, 2500])
@@ -95,15 +95,15 @@ def test_arc_weights_and_targets_may_be_on_the_device(device):
         gradients.append(weights.grad.cpu())
     assert_close(*gradients)
     on_device = (torch.tensor(values, device=device) for values in ([[2, 3]], [9], [2]))
-    found = gtc.ctc_loss(log_probs.transpose(0, 1), *on_device, reduction="none")
-    assert_close(found.cpu(), torch_ctc(log_probs.cpu(), [[2, 3]], [9])[0])
+    actual = gtc.ctc_loss(log_probs.transpose(0, 1), *on_device, reduction="none")
+    assert_close(actual.cpu(), torch_ctc(log_probs.cpu(), [[2, 3]], [9])[0])
 
 
 def test_wildcards_posteriors_and_alignments(device):
     log_probs = (9 * torch.eye(4)[[1, 2, 3]]).log_softmax(1)[None].to(device)
     labels = [gtc.concat(1, gtc.any_stretch(), 3)]
-    (found,) = gtc.align(log_probs, labels)
-    assert (found.frames, found.tokens[1].covered) == ([1, 2, 3], (2,))
+    (actual,) = gtc.align(log_probs, labels)
+    assert (actual.frames, actual.tokens[1].covered) == ([1, 2, 3], (2,))
     assert_close(gtc.frame_posteriors(log_probs, labels).cpu(), log_probs.exp().cpu(), 1e-3)
 
 

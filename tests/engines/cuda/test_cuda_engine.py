@@ -56,9 +56,9 @@ def assert_exact(device, graph, frames, classes):
     """The loss and both gradients against the plain recursion, and the best path against the CPU's."""
     graph.scores = torch.randn_like(graph.scores).requires_grad_()
     log_probs = scores(1, frames, classes)
-    found, expected = gtc.gtc_loss(log_probs.to(device), graph, engine="cuda").cpu(), plain_loss(log_probs[0], graph)
-    assert_close(found, expected)
-    gradients = [torch.autograd.grad(loss, [log_probs, graph.scores]) for loss in (found, expected)]
+    actual, expected = gtc.gtc_loss(log_probs.to(device), graph, engine="cuda").cpu(), plain_loss(log_probs[0], graph)
+    assert_close(actual, expected)
+    gradients = [torch.autograd.grad(loss, [log_probs, graph.scores]) for loss in (actual, expected)]
     for ours, theirs in zip(*gradients, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-15)  # relative, so that every arc counts
     assert_same_paths(device, log_probs, graph)
@@ -66,9 +66,9 @@ def assert_exact(device, graph, frames, classes):
 
 
 def assert_same_paths(device, log_probs, graphs, lengths=None):
-    found = gtc.align(log_probs.to(device), graphs, lengths, engine="cuda")
+    actual = gtc.align(log_probs.to(device), graphs, lengths, engine="cuda")
     expected = gtc.align(log_probs, graphs, lengths, engine="fused")
-    for ours, theirs in zip(found, expected, strict=True):
+    for ours, theirs in zip(actual, expected, strict=True):
         assert (ours.score, ours.frames, ours.tokens) == (theirs.score, theirs.frames, theirs.tokens)
 
 
@@ -83,7 +83,9 @@ def test_both_sides_of_every_block_size(device, sized, launches, nodes):
     assert counts[-1] < 0  # the last state's
     fitting = [block for block in windows.BLOCKS if nodes <= block]
     ran = {
-        (given["all_nodes"], given["BLOCK"], given["scratch"] is None) for name, given in launches if name == "sweep"
+        (arguments["all_nodes"], arguments["BLOCK"], arguments["scratch"] is None)
+        for name, arguments in launches
+        if name == "sweep"
     }
     assert ran == {(nodes, min(fitting, default=windows.TILE), bool(fitting))}
 
@@ -123,15 +125,17 @@ def test_windows_give_what_the_cpu_gives(device, route, launches, monkeypatch, f
     monkeypatch.setattr(windows, "MAX_WHOLE", 0)
     logits, graphs, lengths = awkward_batch()
     leaves, upstream, results = [logits.requires_grad_(), graphs.scores.requires_grad_()], torch.randn(6), []
-    for name, place in [("cuda", device), ("fused", "cpu")]:
-        losses = gtc.gtc_loss(logits.to(place), graphs, lengths, reduction="none", engine=name, from_logits=from_logits)
-        results.append([losses.cpu(), *torch.autograd.grad(losses, leaves, upstream.to(place))])
+    for name, scores_device in [("cuda", device), ("fused", "cpu")]:
+        losses = gtc.gtc_loss(
+            logits.to(scores_device), graphs, lengths, reduction="none", engine=name, from_logits=from_logits
+        )
+        results.append([losses.cpu(), *torch.autograd.grad(losses, leaves, upstream.to(scores_device))])
     assert results[0][0].isnan().tolist() == [False, True, False, False, True, False]
     for ours, theirs in zip(*results, strict=True):
         if from_logits and ours.ndim == 3:  # a NaN item's other classes are NaN or not, as the engine finds it
             ours, theirs = ours[[0, 2, 3, 5]], theirs[[0, 2, 3, 5]]
         torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True)
-    swept = [(given["window"], given["scratch"] is None) for name, given in launches if name == "sweep"]
+    swept = [(arguments["window"], arguments["scratch"] is None) for name, arguments in launches if name == "sweep"]
     assert swept == [(window, route == "registers") for window in (0, 1, 2, 1, 0)]
 
 
