@@ -27,38 +27,48 @@ def ending(path: AnyPath) -> str:
 
 
 def is_manifest(path: AnyPath) -> bool:
+    """Whether the file's name has one of the endings of Lhotse's manifests."""
     return ending(path) in MANIFEST_ENDINGS
 
 
 def read_text(path: AnyPath) -> str:
+    """The whole of a UTF-8 file, which may be gzipped."""
     return "".join(line for _, line in all_lines(path))
 
 
 def numbered_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
-    """Each line that is not empty, after its place: ``file, line n``. Tabs at its end are kept."""
-    return ((place, line.lstrip().rstrip(" \n")) for place, line in all_lines(path) if line.strip())
+    """Each line that is not empty, as ``(location, line)``. A location is ``file, line n``. Trailing tabs stay."""
+    return ((location, line.lstrip().rstrip(" \n")) for location, line in all_lines(path) if line.strip())
 
 
 def keyed_lines(path: AnyPath) -> dict[str, tuple[str, str]]:
-    """Kaldi's lines of ``key rest``, as ``{key: (place, rest)}``. A key may stand on one line only."""
+    """Kaldi's lines of ``key rest``, as ``{key: (location, rest)}``. A key may stand on one line only."""
     lines: dict[str, tuple[str, str]] = {}
-    for place, line in numbered_lines(path):
-        key, *rest = line.split(None, 1)
+    for location, line in numbered_lines(path):
+        key, rest = split_key(line)
         if key in lines:
-            raise ValueError(f"{place}: {key} appears twice")
-        lines[key] = place, "".join(rest).strip()
+            raise ValueError(f"{location}: {key} appears twice")
+        lines[key] = location, rest
     return lines
 
 
+def split_key(line: str, separator: str | None = None) -> tuple[str, str]:
+    """The first field of a line, which by default ends at any whitespace, and the rest, which may be empty."""
+    key, *rest = line.split(separator, 1)
+    return key.strip(), "".join(rest).strip()
+
+
 def json_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
-    for place, line in numbered_lines(path):
+    """Each value of a JSON Lines file, as ``(location, value)``."""
+    for location, line in numbered_lines(path):
         try:
-            yield place, json.loads(line)
+            yield location, json.loads(line)
         except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"{place}: not valid JSON ({getattr(error, 'msg', error)})") from None
+            raise ValueError(f"{location}: not valid JSON ({getattr(error, 'msg', error)})") from None
 
 
 def all_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
+    """Every line of a UTF-8 file, which may be gzipped, as ``(location, line)``, with its line end."""
     opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as lines:
         try:
@@ -71,6 +81,7 @@ def all_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
 
 
 def read_json(path: AnyPath) -> dict[str, Any]:
+    """The object in a JSON file."""
     try:
         value = json.loads(read_text(path))
     except json.JSONDecodeError as error:
@@ -82,7 +93,7 @@ def read_json(path: AnyPath) -> dict[str, Any]:
 
 @contextmanager
 def atomic(path: AnyPath) -> Iterator[Path]:
-    """Yields a temporary path with the same ending, which becomes ``path`` if the block succeeds.
+    """Yield a temporary path with the same ending, which becomes ``path`` if the block succeeds.
 
     The block may also make a folder of files there, if ``path`` is new.
     """
@@ -122,15 +133,20 @@ def remove_unfinished(folder: Path) -> None:
 
 
 def _remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def write_text(path: AnyPath, text: str) -> None:
+    """Write UTF-8 text atomically, gzipped if the name ends in ``.gz``."""
     with atomic(path) as temporary:
         temporary.write_bytes(gzip.compress(text.encode()) if temporary.suffix.lower() == ".gz" else text.encode())
 
 
-def write_json(path: AnyPath, value: Any) -> None:
+def write_json(path: AnyPath, value: object) -> None:
+    """Write indented JSON atomically."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -148,6 +164,9 @@ def sha256_of(path: AnyPath) -> str:
     return digest.hexdigest()
 
 
-def check_version(found: Any, known: int, owner: str) -> None:
-    if found != known:
-        raise ValueError(f"{owner} has format version {found}, and this release of gtc-k2 reads version {known}")
+def check_version(version: object, supported: int, location: str) -> None:
+    """Refuse stored data whose format version this release does not read."""
+    if version != supported:
+        raise ValueError(
+            f"{location} has format version {version}, and this release of gtc-k2 reads version {supported}"
+        )

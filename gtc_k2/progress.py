@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
 from tqdm import tqdm
 
 
 def is_rank_zero() -> bool:
-    """Of those that ``torchrun`` started."""
+    """Whether this process is rank 0 of those that ``torchrun`` started, or runs alone."""
     return os.environ.get("RANK", "0") == "0"
 
 
-def progress_bar(title: str, items: Iterable[Any] | None = None, unit: str = "utt", **options: Any) -> tqdm:
+def progress_bar(title: str, items: Iterable[object] | None = None, unit: str = "utt", **options: object) -> tqdm:
+    """A tqdm bar, which only rank 0 shows. ``options`` go to tqdm."""
     return tqdm(items, title, unit=unit, delay=1, disable=None if is_rank_zero() else True, **options)

@@ -1,4 +1,4 @@
-"""The command that turns transcript files into networks, FSAs and pictures."""
+"""The command that turns transcript files into confusion networks, FSAs and pictures."""
 
 import json
 import math

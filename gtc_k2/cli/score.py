@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 _WORDS = "words"
 _MIXED_UNITS = "words and characters"
+_CASE_POINTS = 1.0  # of WER; a smaller effect of letter case is not mentioned
 
 
 @click.command(cls=Command)
@@ -62,25 +63,22 @@ def score(
             characters = count_errors(references, texts, characters=True, optional_words=optional_words)
         except ValueError as error:
             raise ValueError(f"{path} against {reference}: {error}") from None
+        if not ignore_case:
+            _mention_letter_case(path, references, texts, words.rate, optional_words)
         word_errors.append(words)
         rates = {"wer": _rate(words, unit), "cer": _rate(characters, "characters")}
         reports.append({"hypothesis": str(path), "missing": words.missing, **rates})
     comparison = asdict(compare_systems(*word_errors)) if len(word_errors) == 2 else None
     if alignments:
         aligned = [word_alignments(references, texts, optional_words=optional_words) for texts in systems]
-        write_text(alignments, "".join(_shown(name, pairs[name]) for name in references for pairs in aligned))
-    click.echo(
-        json.dumps({"systems": reports, "comparison": comparison}) if as_json else _in_words(reports, comparison)
-    )
+        write_text(alignments, "".join(_alignment_text(name, pairs[name]) for name in references for pairs in aligned))
+    click.echo(json.dumps({"systems": reports, "comparison": comparison}) if as_json else _as_text(reports, comparison))
 
 
 def _read(reference: Path, hypotheses: list[Path], ignore_case: bool) -> tuple[dict[str, str], list[dict[str, str]]]:
     """The references and each system's hypotheses, under the same names."""
     from gtc_k2.data.transcripts.files import read_transcripts
     from gtc_k2.data.transcripts.pairing import paired
-
-    def cased(texts: dict[str, str]) -> dict[str, str]:
-        return {name: normalize(text).casefold() for name, text in texts.items()} if ignore_case else texts
 
     transcripts = read_transcripts(reference)
     references, systems = zip(
@@ -91,14 +89,36 @@ def _read(reference: Path, hypotheses: list[Path], ignore_case: bool) -> tuple[d
             f"{hypotheses[0]} and {hypotheses[1]} divide {reference} into different utterances, so they cannot be "
             "compared; give both in one format, or score each alone"
         )
-    return cased(references[0]), [*map(cased, systems)]
+    if ignore_case:
+        return _case_folded(references[0]), [*map(_case_folded, systems)]
+    return references[0], list(systems)
+
+
+def _case_folded(texts: dict[str, str]) -> dict[str, str]:
+    return {name: normalize(text).casefold() for name, text in texts.items()}
+
+
+def _mention_letter_case(
+    path: Path, references: dict[str, str], hypotheses: dict[str, str], rate: float, optional_words: bool
+) -> None:
+    """Warn if letter case accounts for much of the WER ``rate``."""
+    from gtc_k2.scoring.error_rates import count_errors
+
+    texts = "".join([*references.values(), *hypotheses.values()])
+    if texts in (texts.lower(), texts.upper()):
+        return
+    folded = count_errors(_case_folded(references), _case_folded(hypotheses), optional_words=optional_words)
+    if rate - folded.rate >= _CASE_POINTS:
+        logger.warning(
+            "%s and the reference differ in letter case; with --ignore-case, the WER is %.2f%%", path, folded.rate
+        )
 
 
 def _rate(counts: "ErrorCounts", unit: str) -> dict[str, Any]:
     return {"rate": counts.rate, "interval": counts.interval(), **counts.summary(), "unit": unit}
 
 
-def _in_words(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) -> str:
+def _as_text(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) -> str:
     lines = []
     for report in reports:
         lines.append(report["hypothesis"])
@@ -116,7 +136,7 @@ def _in_words(reports: list[dict[str, Any]], comparison: dict[str, Any] | None) 
     return "\n".join(lines)
 
 
-def _shown(name: str, pairs: list[tuple[str, str]]) -> str:
+def _alignment_text(name: str, pairs: list[tuple[str, str]]) -> str:
     """An utterance's aligned words in columns, with a letter under each error."""
     from gtc_k2.scoring.scored_units import OptionalUnit
 
@@ -124,8 +144,10 @@ def _shown(name: str, pairs: list[tuple[str, str]]) -> str:
         words = [f"({word})" if isinstance(word, OptionalUnit) else word or "*" for word in (reference, hypothesis)]
         if reference and hypothesis:
             letter = "" if reference == hypothesis else "S"
+        elif isinstance(reference or hypothesis, OptionalUnit):
+            letter = ""
         else:
-            letter = "" if isinstance(reference or hypothesis, OptionalUnit) else "D" if reference else "I"
+            letter = "D" if reference else "I"
         width = max(map(_width, words))
         return [cell + " " * (width - _width(cell)) for cell in [*words, letter]]
 
@@ -137,4 +159,4 @@ def _width(text: str) -> int:
     """The columns that ``text`` takes in a terminal."""
     if text.isascii():
         return len(text)
-    return sum(0 if category(letter) == "Mn" else 2 if east_asian_width(letter) in "WF" else 1 for letter in text)
+    return sum(2 if east_asian_width(letter) in "WF" else 1 for letter in text if category(letter) != "Mn")

@@ -122,11 +122,11 @@ def _unit_pairs(
     if unreferenced:
         raise ValueError(f"{len(unreferenced)} hypotheses have no reference, the first being {unreferenced[0]!r}")
 
-    def units_of(text: str, owner: str) -> list[str | Mark]:
+    def units_of(text: str, location: str) -> list[str | Mark]:
         try:
             return scored_units(text, characters=characters, optional_words=optional_words)
         except ValueError as error:
-            raise ValueError(f"{owner}: {error}") from None
+            raise ValueError(f"{location}: {error}") from None
 
     for name, text in references.items():
         reference = units_of(text, f"the reference of utterance {name}")

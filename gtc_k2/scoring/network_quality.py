@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def quality(networks: Mapping[str, ConfusionNetwork], references: Mapping[str, str]) -> dict[str, float]:
-    """Error rates in percent, and the networks' words per reference word.
+    """The consensus and oracle WERs in percent, and the density: the networks' words per reference word.
 
     All three divide by the length of the reference paths that are nearest to the consensus.
     """

@@ -23,7 +23,7 @@ _GAP_COST = np.float32(3)
 _OPTIONAL_GAP_COST = np.float32(2)
 _NOTHING_COST = np.float32(0.001)
 
-# One integer holds a path's three kinds of error, each below `scoring.MAX_UNITS`.
+# One integer holds a path's three kinds of error, each below `error_rates.MAX_UNITS`.
 _SUBSTITUTION = 1
 _INSERTION = 2**21
 _DELETION = 2**42
@@ -151,10 +151,10 @@ def _cheapest(
         costs[0, column] = costs[0, column - 1] + hypothesis.gap_costs[column - 1]
         errors[0, column] = errors[0, column - 1] + hypothesis.gap_errors[column - 1]
         lengths[0, column] = lengths[0, column - 1] + hypothesis.gap_lengths[column - 1]
-    unkept_moves = np.empty(columns, np.int8)
+    scratch_moves = np.empty(columns, np.int8)
     best = 0
     for index, label in enumerate(reference.labels):
-        row_moves = moves[index + 1] if moves.size else unkept_moves
+        row_moves = moves[index + 1] if moves.size else scratch_moves
         if label == _OPEN:
             best += 2
             for column in range(columns):

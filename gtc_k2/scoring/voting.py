@@ -33,12 +33,12 @@ class Votes:
     weights: Sequence[float] | None = None
 
     def network(self, scale: float, prune: float) -> ConfusionNetwork:
-        """Their network of words, and of characters in scripts without spaces."""
+        """Their confusion network of words, and of characters in scripts without spaces."""
         units = [split_units(text) for text in self.texts]
         return confusion_network(units, self.scores, scale=scale, prune=prune, weights=self.weights)
 
     def consensus_text(self, network: ConfusionNetwork, scale: float) -> str:
-        """The network's consensus. Beside a character of a script without spaces, the sources vote on the space."""
+        """The consensus as text. Beside a character of a script without spaces, the sources vote on the space."""
         units = network.consensus()
         if not any(map(is_unspaced, units)):
             return " ".join(units)
@@ -84,7 +84,7 @@ def vote(
     needs_slots: bool,
     reserved_words: Sequence[str] = (),
 ) -> tuple[dict[str, ConfusionNetwork | WordGraph], Skipped]:
-    """The network of each named utterance, or the graph of its single transcript with alternations.
+    """The confusion network of each named utterance, or the graph of its single transcript with alternations.
 
     An utterance that has neither, or has only a graph while ``needs_slots`` is set, is named and left out. So is
     one with any of the ``reserved_words``.
@@ -129,7 +129,7 @@ def _label(votes: Votes, scale: float, prune: float, needs_slots: bool) -> Confu
 
 
 def _with_stars_spelled_out(text: str) -> str:
-    """A lone ``*`` is a wildcard only beside other markup, which a slot cannot show, so there it becomes ``<*>``."""
+    """Write a lone ``*`` as ``<*>`` where other markup makes it a wildcard, since a slot cannot show that markup."""
     if not (STAR in text and has_marks(text, star=False)):
         return text
     typed = zip(split_words(text), pieces(text), strict=True)

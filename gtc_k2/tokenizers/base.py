@@ -1,11 +1,10 @@
-"""What every tokenizer offers."""
+"""The base class of all tokenizers."""
 
 import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 from gtc_k2.errors import UnknownWord
 from gtc_k2.graphs.builders.transduction import WordSpan
@@ -33,11 +32,11 @@ class Tokenizer(ABC):
         """The normalised text of token ids, with single spaces."""
 
     @abstractmethod
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
         """A description from which a model file makes this tokenizer again."""
 
-    def spellings(self, word: str, most: int) -> list[list[int]]:
-        """Up to ``most`` ways to write one word, the usual one first."""
+    def spellings(self, word: str, limit: int) -> list[list[int]]:
+        """Up to ``limit`` ways to write one word, the usual one first."""
         return [self.encode(word)]
 
     def writes(self, word: str) -> bool:

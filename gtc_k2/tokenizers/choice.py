@@ -17,14 +17,14 @@ from gtc_k2.tokenizers.table import TableTokenizer
 
 logger = logging.getLogger(__name__)
 
-_MOST_WORDS = 1000
-_MOST_NEW_SHARE = 0.03
-_MOST_UNSPACED_SHARE = 0.05
+_MAX_WORDS = 1000
+_MAX_NEW_SHARE = 0.03
+_MAX_UNSPACED_SHARE = 0.05
 
 
 @dataclass
 class TokenConfig:
-    """The `tokens` settings: which tokens a new model gets."""
+    """The ``tokens`` settings: which tokens a new model gets."""
 
     kind: str = one_of("auto", "char", "word", "sentencepiece")
     vocabulary_size: int = bounded(500, 2)
@@ -46,12 +46,12 @@ def is_closed(words: Counter[str]) -> bool:
     The share of words that were seen only once estimates the chance that the next one is new (Good-Turing).
     """
     once = sum(count == 1 for count in words.values())
-    return len(words) <= _MOST_WORDS and once <= _MOST_NEW_SHARE * words.total()
+    return len(words) <= _MAX_WORDS and once <= _MAX_NEW_SHARE * words.total()
 
 
 def lacks_spaces(words: Counter[str]) -> bool:
     """Whether many "words" are of a script without spaces, and so may be whole sentences."""
-    return sum(count for word, count in words.items() if is_unspaced(word)) > _MOST_UNSPACED_SHARE * words.total()
+    return sum(count for word, count in words.items() if is_unspaced(word)) > _MAX_UNSPACED_SHARE * words.total()
 
 
 def make_tokenizer(config: TokenConfig, texts: Iterable[str]) -> Tokenizer:
@@ -67,7 +67,7 @@ def make_tokenizer(config: TokenConfig, texts: Iterable[str]) -> Tokenizer:
 
 
 def learn_tokenizer(config: TokenConfig, transcripts: Iterable[Sequence[str]]) -> Tokenizer:
-    """The vocabulary of transcripts that are split into words."""
+    """Learn a tokenizer from transcripts that are split into words."""
     words = Counter[str]()
     has_spaces = False
     for transcript in transcripts:

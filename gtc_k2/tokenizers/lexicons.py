@@ -15,10 +15,10 @@ logger = logging.getLogger(__name__)
 
 
 class OpenLexicon(Lexicon):
-    """Every word that a tokenizer can spell, in up to ``segmentations`` ways."""
+    """A lexicon of every word that a tokenizer can spell, in up to ``segmentations`` ways."""
 
     def __init__(self, tokenizer: Tokenizer, segmentations: int = 1) -> None:
-        super().__init__(partial(tokenizer.spellings, most=segmentations), tokenizer.separator)
+        super().__init__(partial(tokenizer.spellings, limit=segmentations), tokenizer.separator)
         self._tokenizer = tokenizer
         self._segmentations = segmentations
 
@@ -27,7 +27,7 @@ class OpenLexicon(Lexicon):
         return super().spell(words) if self._segmentations > 1 else self._tokenizer.encode(" ".join(words))
 
     def word_spans(self, words: WordGraph | None, tokens: Sequence[int]) -> list[WordSpan]:
-        """The tokens show by themselves where words begin, so labels that hold only tokens have words too."""
+        """The words of ``tokens``, with their positions. The tokens show where words begin, so no graph is needed."""
         return self._tokenizer.word_spans(tokens)
 
 

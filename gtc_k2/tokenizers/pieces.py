@@ -4,7 +4,6 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import sentencepiece
 
@@ -25,6 +24,7 @@ class PieceTokenizer(Tokenizer):
         self.symbols = [BLANK_SYMBOL] * self._shift + [*map(self._pieces.id_to_piece, range(len(self._pieces)))]
 
     def encode(self, text: str) -> list[int]:
+        """The ids of the text's pieces."""
         return encode_any_form(self._encode, text)
 
     def _encode(self, text: str) -> list[int]:
@@ -34,19 +34,22 @@ class PieceTokenizer(Tokenizer):
             raise UnknownWord(f"{unknown!r} is not in the vocabulary")
         return [piece + self._shift for piece in pieces]
 
-    def spellings(self, word: str, most: int) -> list[list[int]]:
+    def spellings(self, word: str, limit: int) -> list[list[int]]:
+        """Up to ``limit`` segmentations of a word, the likeliest first."""
         usual = self.encode(word)
         try:
-            others = self._pieces.nbest_encode(word, nbest_size=most) if most > 1 else []
+            others = self._pieces.nbest_encode(word, nbest_size=limit) if limit > 1 else []
         except RuntimeError:
             raise ValueError("several segmentations need a unigram SentencePiece model") from None
         known = (pieces for pieces in others[1:] if self._pieces.unk_id() not in pieces)
         return [usual, *([piece + self._shift for piece in pieces] for pieces in known)]
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text of piece ids."""
         return " ".join(split_words(self._pieces.decode([token - self._shift for token in tokens])))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """The SentencePiece model, in Base64."""
         return {"kind": self.kind, "model": base64.b64encode(self._model).decode()}
 
 

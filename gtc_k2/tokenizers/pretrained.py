@@ -1,4 +1,4 @@
-"""A Hugging Face model's tokenizer. Its blank trades places with id 0, as its column of logits does."""
+"""A Hugging Face model's tokenizer. Its blank swaps ids with token 0, as its column of logits does."""
 
 import base64
 import importlib.util
@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from gtc_k2.errors import UnknownWord
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 _IPA_LETTER = re.compile("[\u0250-\u02ff]")
 
 
-def import_transformers() -> Any:
+def import_transformers() -> ModuleType:
     """The ``transformers`` module, or an error that says how to install it."""
     try:
         import transformers
@@ -35,10 +36,10 @@ def import_transformers() -> Any:
 
 def token_names(hf_tokenizer: Any, classes: int) -> dict[int, str]:
     """The name of each of the model's ids that has both a name and a column of logits."""
-    names = {number: name for name, number in hf_tokenizer.get_vocab().items()}
+    names = {model_id: name for name, model_id in hf_tokenizer.get_vocab().items()}
     if _has_unit_table(hf_tokenizer):  # the added tokens of a multilingual table may be another language's
         names |= hf_tokenizer.decoder
-    return {number: name for number, name in names.items() if number is not None and number < classes}
+    return {model_id: name for model_id, name in names.items() if model_id is not None and model_id < classes}
 
 
 def _has_unit_table(hf_tokenizer: Any) -> bool:
@@ -46,7 +47,7 @@ def _has_unit_table(hf_tokenizer: Any) -> bool:
 
 
 class PretrainedTokenizer(Tokenizer):
-    """The tokens of a Hugging Face model. `adapt_tokenizer` chooses between its two kinds."""
+    """The tokens of a Hugging Face model. `adapt_tokenizer` chooses among its subclasses."""
 
     kind = "pretrained"
 
@@ -58,15 +59,19 @@ class PretrainedTokenizer(Tokenizer):
         delimiter = self._delimiter()
         self.separator = None if delimiter is None else self.columns[delimiter]
         shown = self.names | {blank: BLANK_SYMBOL}
-        self.symbols = [" " if number == delimiter else shown.get(number, f"<{number}>") for number in self.columns]
+        self.symbols = [
+            " " if model_id == delimiter else shown.get(model_id, f"<{model_id}>") for model_id in self.columns
+        ]
         # Marks such as <s> and <unk> have a column, but stand in no transcript.
         marks = set(hf_tokenizer.all_special_tokens)
-        self._spoken = {number for number, name in self.names.items() if name not in marks or number == delimiter}
-        self._spoken.discard(blank)
+        self._text_ids = {
+            model_id for model_id, name in self.names.items() if name not in marks or model_id == delimiter
+        }
+        self._text_ids.discard(blank)
 
     def _delimiter(self) -> int | None:
         """The model's id for the token between words. transformers adds a ``|`` to a table that lacks one."""
-        ids = {name: number for number, name in self.names.items() if number != self.columns[0]}
+        ids = {name: model_id for model_id, name in self.names.items() if model_id != self.columns[0]}
         # After loading, transformers has a delimiter other than | only among the special tokens.
         settings = self._hf_tokenizer.init_kwargs | self._hf_tokenizer.special_tokens_map
         declared = settings.get("word_delimiter_token")
@@ -76,10 +81,11 @@ class PretrainedTokenizer(Tokenizer):
             names.insert(0 if in_table else len(names), str(declared))
         return next((ids[name] for name in names if name in ids), None)
 
-    def _spoken_ids(self, tokens: Sequence[int]) -> list[int]:
-        return [self.columns[token] for token in tokens if self.columns[token] in self._spoken]
+    def _text_ids_of(self, tokens: Sequence[int]) -> list[int]:
+        return [self.columns[token] for token in tokens if self.columns[token] in self._text_ids]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """The Hugging Face tokenizer's files in Base64, the number of classes, and the model's blank."""
         with tempfile.TemporaryDirectory() as folder:
             self._hf_tokenizer.save_pretrained(folder)
             files = {path.name: base64.b64encode(path.read_bytes()).decode() for path in Path(folder).iterdir()}
@@ -99,7 +105,9 @@ def adapt_tokenizer(hf_tokenizer: Any, classes: int, blank: int) -> PretrainedTo
     """Our tokenizer for a Hugging Face one, whose model has ``classes`` outputs and the id ``blank`` as its blank."""
     if not _has_unit_table(hf_tokenizer):
         return _SubwordTokenizer(hf_tokenizer, classes, blank)
-    return (_PhoneTokenizer if hasattr(hf_tokenizer, "phonemize") else _UnitTokenizer)(hf_tokenizer, classes, blank)
+    if hasattr(hf_tokenizer, "phonemize"):
+        return _PhoneTokenizer(hf_tokenizer, classes, blank)
+    return _UnitTokenizer(hf_tokenizer, classes, blank)
 
 
 def _unknown(word: str) -> UnknownWord:
@@ -107,7 +115,7 @@ def _unknown(word: str) -> UnknownWord:
 
 
 class _SubwordTokenizer(PretrainedTokenizer):
-    """Pieces, which the model's own tokenizer chooses and joins."""
+    """A vocabulary of pieces, which the Hugging Face tokenizer chooses and joins."""
 
     def encode(self, text: str) -> list[int]:
         words = split_words(text)
@@ -118,23 +126,25 @@ class _SubwordTokenizer(PretrainedTokenizer):
 
     def _encoded(self, text: str) -> list[int] | None:
         encodings = (self._hf_tokenizer(form, add_special_tokens=False)["input_ids"] for form in unicode_forms(text))
-        usable = [[self.columns[number] for number in ids] for ids in encodings if self._spoken.issuperset(ids)]
+        usable = [[self.columns[model_id] for model_id in ids] for ids in encodings if self._text_ids.issuperset(ids)]
         if len(usable) > 1:  # a model without <unk> drops the characters that it lacks
             usable.sort(key=lambda tokens: self.decode(tokens) != text)
         return usable[0] if usable else None
 
     def decode(self, tokens: Sequence[int]) -> str:
-        ids = self._spoken_ids(tokens)
+        ids = self._text_ids_of(tokens)
         text = self._hf_tokenizer.decode(ids, group_tokens=False, clean_up_tokenization_spaces=False)
         return " ".join(split_words(text))
 
 
 class _UnitTokenizer(PretrainedTokenizer):
-    """A table of units. transformers' own encoding drops the space beside a unit of several characters."""
+    """A table of units. The encoding in transformers drops the space beside a unit of several characters."""
 
     def __init__(self, hf_tokenizer: Any, classes: int, blank: int) -> None:
         super().__init__(hf_tokenizer, classes, blank)
-        self._speller = UnitSpeller({self.names[number]: self.columns[number] for number in sorted(self._spoken)})
+        self._speller = UnitSpeller(
+            {self.names[model_id]: self.columns[model_id] for model_id in sorted(self._text_ids)}
+        )
         self._folds_case = getattr(hf_tokenizer, "do_lower_case", False)  # upper-case units for lower-case text
         marks_words = self.separator is None and any(symbol.startswith(WORD_START) for symbol in self.symbols)
         self._word_start = WORD_START if marks_words else ""
@@ -154,7 +164,7 @@ class _UnitTokenizer(PretrainedTokenizer):
         raise _unknown(word)
 
     def decode(self, tokens: Sequence[int]) -> str:
-        units = [self.symbols[self.columns[number]] for number in self._spoken_ids(tokens)]
+        units = [self.symbols[self.columns[model_id]] for model_id in self._text_ids_of(tokens)]
         text = "".join(units).replace(WORD_START, " ")
         return " ".join(split_words(text.lower() if self._folds_case else text))
 
@@ -183,7 +193,7 @@ class _PhoneTokenizer(_UnitTokenizer):
     def decode(self, tokens: Sequence[int]) -> str:
         if self.separator is not None:
             return super().decode(tokens)
-        return " ".join(split_words(" ".join(self.names[number] for number in self._spoken_ids(tokens))))
+        return " ".join(split_words(" ".join(self.names[model_id] for model_id in self._text_ids_of(tokens))))
 
     def starts_word(self, token: int) -> bool:
         return self.separator is None

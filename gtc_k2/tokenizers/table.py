@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from gtc_k2.errors import UnknownWord
 from gtc_k2.text.words import is_unspaced, normalize, split_words
@@ -24,6 +23,7 @@ class TableTokenizer(Tokenizer):
         self._tokens |= {unit: [token] for unit, token in self._ids.items()}
 
     def encode(self, text: str) -> list[int]:
+        """The ids of the text's words or characters."""
         return encode_any_form(self._encode, text)
 
     def _encode(self, text: str) -> list[int]:
@@ -35,8 +35,10 @@ class TableTokenizer(Tokenizer):
             raise UnknownWord(f"{error.args[0]!r} is not in the vocabulary") from None
 
     def decode(self, tokens: Sequence[int]) -> str:
+        """The text of word or character ids."""
         joint = " " if self.kind == "word" else ""
         return " ".join(split_words(joint.join(self.symbols[token] for token in tokens)))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """The kind and the table, without the blank."""
         return {"kind": self.kind, "units": self.symbols[1:]}

@@ -7,7 +7,7 @@ class UnitSpeller:
     """Splits a word into units, which may have several characters and be in any Unicode form."""
 
     def __init__(self, units: dict[str, int]) -> None:
-        self._ids = {form: number for unit, number in units.items() for form in unicode_forms(unit) if form} | units
+        self._ids = {form: token for unit, token in units.items() for form in unicode_forms(unit) if form} | units
         self._longest = max(map(len, self._ids), default=0)
 
     def __contains__(self, unit: str) -> bool:
@@ -27,9 +27,9 @@ class UnitSpeller:
                     break
         if 0 not in unit_ends:
             return None
-        numbers = []
+        tokens = []
         start = 0
         while start < len(word):
-            numbers.append(self._ids[word[start : unit_ends[start]]])
+            tokens.append(self._ids[word[start : unit_ends[start]]])
             start = unit_ends[start]
-        return numbers
+        return tokens

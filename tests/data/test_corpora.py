@@ -311,3 +311,15 @@ def test_prepare_writes_over_none_of_its_inputs(corpus):
         arguments = [source, "--output", corpus / f"{output}.jsonl", "--config", corpus / "settings.jsonl"]
         assert "is also an input" in command("prepare", *arguments, fails=True)
     assert (corpus / "metadata.jsonl").read_text() == listing
+
+
+@pytest.mark.parametrize("speakers", [("7", "12"), ("ann", "bob")])
+def test_a_speaker_before_empty_texts_is_not_the_transcript(corpus, speakers):
+    rows = "a.wav|{}|\nb.wav|{}|\n".format(*speakers)
+    with pytest.raises(ValueError, match=r"line 1: .* a speaker before an empty one; add a header"):
+        read(write(corpus, {"list.txt": rows}))
+    cuts = read(write(corpus, {"list.txt": "audio|speaker|text\n" + rows}))
+    assert [(cut.supervisions[0].speaker, cut.supervisions[0].text) for cut in cuts] == [
+        (name, None) for name in speakers
+    ]
+    assert contents(read(write(corpus, {"list.txt": "a.wav|do re|\nb.wav|mi|\n"}))) == [(0, 2, "do re"), (0, 2, "mi")]

@@ -64,7 +64,9 @@ READERS = {
 @pytest.mark.parametrize("name", READERS)
 def test_damaged_files(tmp_path, name):
     (sample, read), path, rng, refusals = READERS[name], tmp_path / name, random.Random(0), []
-    cut = sung(tmp_path, "a", "do").map_supervisions(lambda own: gtc.with_alternatives(own, ["do", "re"]))
+    cut = sung(tmp_path, "a", "do").map_supervisions(
+        lambda supervision: gtc.with_alternatives(supervision, ["do", "re"])
+    )
     sung(tmp_path, "b", "re", channels=2)
     sample = sample or json.dumps(cut.to_dict())
     for text in [sample, *(damaged(sample, rng) for _ in range(ROUNDS))]:
@@ -74,7 +76,7 @@ def test_damaged_files(tmp_path, name):
         except ValueError as error:
             refusals.append((text, str(error)))
     assert sample not in dict(refusals)
-    assert [own for own in refusals if str(tmp_path) not in own[1]] == []
+    assert [refusal for refusal in refusals if str(tmp_path) not in refusal[1]] == []
 
 
 def test_damaged_marks_in_a_transcript():

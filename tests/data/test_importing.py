@@ -23,7 +23,10 @@ def prepared(source, *more, fails=False):
 
 def texts(cuts):
     supervisions = [cut.supervisions[0] for cut in cuts]
-    return {own.id: [entry["text"] for entry in alternatives_of(own)] or [own.text] for own in supervisions}
+    return {
+        supervision.id: [entry["text"] for entry in alternatives_of(supervision)] or [supervision.text]
+        for supervision in supervisions
+    }
 
 
 @pytest.fixture

@@ -177,6 +177,21 @@ def test_letter_case_and_unicode_form_together(tmp_path):
     assert errors_and_length(tmp_path, *texts, "--ignore-case", rate="cer") == (0, 9)
 
 
+@pytest.mark.parametrize(
+    ("reference", "hypothesis", "options", "expected"),
+    [
+        ("ONE TWO THREE FOUR", "one two three for", [], ["25.00%"]),
+        ("ONE TWO THREE FOUR", "one two three for", ["--ignore-case"], []),
+        ("One two", "One too", [], []),
+        ("One" + " two" * 199, "one" + " two" * 199, [], []),
+    ],
+    ids=["all words", "ignored", "same case", "one word in 200"],
+)
+def test_a_large_effect_of_letter_case_is_mentioned(tmp_path, caplog, reference, hypothesis, options, expected):
+    run_score(tmp_path, f"u1 {reference}\n", f"u1 {hypothesis}\n", options=options)
+    assert [message.split()[-1] for message in caplog.messages if "--ignore-case" in message] == expected
+
+
 def test_the_report_names_a_mixed_error_rate(tmp_path):
     report = run_score(tmp_path, "u1 打电话 ok\n", "u1 打电 ok\n", options=["--alignments", tmp_path / "aligned"])
     assert "of 4 words and characters" in report

@@ -28,6 +28,7 @@ PIECES += [*"[]{}(),:;\"'/@*|#$", "<eps>", '""', "[[", "${a}"]
 
 
 def damaged(text, rng):
+    """``text`` with one to three of its words or signs replaced, or with others put in."""
     parts = re.findall(r"[\w.-]+|\W", text)
     for _ in range(rng.randint(1, 3)):
         start = rng.randrange(len(parts) + 1)

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import soundfile
+from lhotse import Recording
 from lhotse.cut import Cut
 
 from gtc_k2.data.manifests.io import name_of
@@ -17,7 +18,7 @@ _MISSING_SECONDS = 0.05  # more than a manifest's rounding explains
 
 @contextmanager
 def reading(utterance: Cut) -> Iterator[Cut]:
-    """Yields the utterance ready to load, and names it if loading fails."""
+    """Yield the utterance ready to load, and name it if loading fails."""
     try:
         yield with_shar_data(utterance)
     except Unusable:
@@ -42,14 +43,11 @@ def samples_of(utterance: Cut, sample_rate: int) -> np.ndarray:
 
 
 def _check_source(cut: Cut) -> None:
-    """Lhotse trusts the manifest's rate, and pads or cuts up to half a second to make the audio fit it."""
+    """Compare the files with the manifest, whose rate Lhotse trusts and whose length it pads or cuts to fit."""
     recording = getattr(cut, "recording", None)
     if recording is None:
         return
-    resampled = [own.get("kwargs", {}) if isinstance(own, dict) else vars(own) for own in recording.transforms or []]
-    stated = next(
-        (own["source_sampling_rate"] for own in resampled if "source_sampling_rate" in own), recording.sampling_rate
-    )
+    stated = _source_rate(recording)
     for path in (source.source for source in recording.sources if source.type == "file"):
         header = _header_of(path)
         if header is None:
@@ -64,8 +62,17 @@ def _check_source(cut: Cut) -> None:
             raise ValueError(f"it ends at {cut.end:g} seconds, but {path} is cut short at {header.duration:g}")
 
 
+def _source_rate(recording: Recording) -> int:
+    """The sample rate that the manifest states for the files, before any resampling."""
+    for transform in recording.transforms or []:
+        arguments = transform.get("kwargs", {}) if isinstance(transform, dict) else vars(transform)
+        if "source_sampling_rate" in arguments:
+            return arguments["source_sampling_rate"]
+    return recording.sampling_rate
+
+
 def _header_of(path: str) -> "soundfile._SoundFileInfo | None":
-    """None for what libsndfile does not read, and for Opus, which Lhotse decodes at the rate that it wants."""
+    """A file's header, or None if libsndfile cannot read it or it is Opus, which Lhotse decodes at any rate."""
     with open(path, "rb"):  # a missing file is best explained by the system
         try:
             header = soundfile.info(path)

@@ -1,4 +1,4 @@
-"""What a model hears of a cut: by default, normalised filterbanks."""
+"""The front end, which turns a cut into an acoustic model's input: by default, normalised filterbanks."""
 
 import math
 import warnings
@@ -18,12 +18,15 @@ from gtc_k2.data.manifests.io import name_of
 from gtc_k2.errors import UnreadableAudio, WrongSampleRate
 from gtc_k2.settings import bounded
 
-_PIECE_FRAMES, _MARGIN_FRAMES = 6000, 10
-_QUIET_SHARE = 0.1
+_PIECE_FRAMES = 6000
+_MARGIN_FRAMES = 10
+_QUIET_SHARE = 0.1  # the quietest frames, whose mean is the room tone
 
 
 @dataclass
 class FeatureConfig:
+    """The ``features`` settings: the filterbanks, their caches, and whether manifests may run commands."""
+
     filters: int = bounded(24, 4, 256)
     sample_rate: int | None = bounded(None, 4000)
     cache_megabytes: int = bounded(1000, 0)
@@ -41,7 +44,7 @@ class FrontEnd(Protocol):
     identity: Hashable  # equal for front ends that give the same features
 
     def __call__(self, utterance: Cut) -> torch.Tensor:
-        """``[frames, dimensions]``."""
+        """The utterance's features, as ``[frames, dimensions]``."""
 
     def augmentation(self, config: AugmentConfig) -> AugmentConfig:
         """What ``config`` means for these features."""
@@ -60,14 +63,15 @@ class Filterbanks:
 
     def __post_init__(self) -> None:
         self._hop = self.sample_rate // 100  # rounded down, as Lhotse does
-        self.size, self.frame_seconds = self.filters, self._hop / self.sample_rate
+        self.size = self.filters
+        self.frame_seconds = self._hop / self.sample_rate
         self.identity: Hashable = self.filters, self.sample_rate
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             self._fbank = Fbank(FbankConfig(sampling_rate=self.sample_rate, num_filters=self.filters))
 
     def __call__(self, utterance: Cut) -> torch.Tensor:
-        """From the audio or, for a cut whose audio is absent or has moved, from its stored features."""
+        """``[frames, filters]`` from the audio or, if that is absent or has moved, from the cut's stored features."""
         try:
             if utterance.has_recording:
                 samples = samples_of(utterance, self.sample_rate)
@@ -80,6 +84,7 @@ class Filterbanks:
         return _normalized(energies, silent_stored_frames(energies))
 
     def augmentation(self, config: AugmentConfig) -> AugmentConfig:
+        """The ``augment`` settings, which apply to filterbanks as they are."""
         return config
 
     def _mismatch(self, utterance: Cut) -> str | None:
@@ -126,6 +131,6 @@ def _normalized(energies: np.ndarray, silent: np.ndarray) -> torch.Tensor:
 
 
 def padded(features: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
-    """``[batch, frames, dimensions]`` and the lengths."""
+    """The features padded with zeros to ``[batch, frames, dimensions]``, and their lengths."""
     lengths = torch.tensor([len(matrix) for matrix in features])
     return torch.nn.utils.rnn.pad_sequence(list(features), batch_first=True), lengths

@@ -38,4 +38,5 @@ def silent_stored_frames(log_energies: np.ndarray) -> np.ndarray:
 
 
 def _widened(silent: np.ndarray) -> np.ndarray:
+    """Add two frames on each side of a silence, since a window of 25 ms overlaps its neighbours."""
     return binary_dilation(silent, iterations=2) if silent.any() else silent

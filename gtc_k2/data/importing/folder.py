@@ -26,7 +26,7 @@ _SILENT = 10 ** (-40 / 10)  # the power of a piece without speech, against that 
 
 
 def files_within(folder: Path, converted: Path) -> list[Path]:
-    """Each file once, through links too, but for hidden files and the folders of converted audio."""
+    """Each file under ``folder`` once, following links. Hidden files and folders of converted audio are left out."""
     root = folder.resolve()
     visited = {converted.resolve()} - {root}
     files = []
@@ -43,7 +43,10 @@ def files_within(folder: Path, converted: Path) -> list[Path]:
         for child in sorted(path.iterdir()):
             if not (child.name.startswith(".") or child.name.endswith(_CONVERTED_ENDINGS)):
                 # Links wait, so that a file goes by its real name where it has one here.
-                pending.append(child) if child.is_symlink() else pending.appendleft(child)
+                if child.is_symlink():
+                    pending.append(child)
+                else:
+                    pending.appendleft(child)
     return sorted(files)
 
 
@@ -65,8 +68,8 @@ def folder_cuts(
         try:
             recording = recording_of(path, name, converted)
             cuts = [recording.to_cut()] if recording.duration <= max_seconds else _pieces(recording, max_seconds)
-        except Unusable as fault:
-            skipped.add([(name, fault)])
+        except Unusable as error:
+            skipped.add([(name, error)])
             continue
         count += len(cuts)
         yield from cuts
@@ -81,15 +84,21 @@ def folder_cuts(
 
 
 def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:
-    rate, whole = recording.sampling_rate, recording.to_cut()
+    """Cut a long recording at its quietest moments, and drop the pieces that are silent."""
+    rate = recording.sampling_rate
+    whole = recording.to_cut()
     hop = rate // 100
     power = _power(recording, hop)
-    loudness, longest, bounds = uniform_filter1d(power, _PAUSE_FRAMES), int(max_seconds * rate / hop), [0]
+    loudness = uniform_filter1d(power, _PAUSE_FRAMES)
+    longest = int(max_seconds * rate / hop)
+    bounds = [0]
     while len(power) - bounds[-1] > longest:
         # No piece, the last one included, is shorter than a quarter of the longest.
-        first, last = bounds[-1] + longest // 4, min(bounds[-1] + longest, len(power) - longest // 4)
+        first = bounds[-1] + longest // 4
+        last = min(bounds[-1] + longest, len(power) - longest // 4)
         bounds.append(last - int(loudness[first : last + 1][::-1].argmin()))
-    floor, pieces = _SILENT * np.quantile(loudness, 0.99), []
+    floor = _SILENT * np.quantile(loudness, 0.99)
+    pieces = []
     for number, (start, end) in enumerate(pairwise([*bounds, len(power)])):
         if loudness[start:end].max() > floor:
             seconds = (min(end * hop, recording.num_samples) - start * hop) / rate
@@ -101,7 +110,8 @@ def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:
 
 def _power(recording: Recording, hop: int) -> np.ndarray:
     """The variance of each frame, read in blocks so that hours take little memory."""
-    path, frames = recording.sources[0].source, []
+    path = recording.sources[0].source
+    frames = []
     try:
         for block in soundfile.blocks(path, 1000 * hop, dtype="float32", always_2d=True):
             frames.append(np.pad(block.mean(1), (0, -len(block) % hop), "edge").reshape(-1, hop).var(1))

@@ -15,9 +15,10 @@ from lhotse.cut import Cut
 from lhotse.utils import add_durations
 
 from gtc_k2.data.importing.recordings import archived_recording, base_folder, recording_of
-from gtc_k2.data.importing.segments import MAX_SKIPPED_SHARE, channel_index, read_recordings, segment_cut, usable_cuts
+from gtc_k2.data.importing.segments import channel_index, read_recordings, segment_cut, usable_cuts
 from gtc_k2.errors import UnreadableAudio
 from gtc_k2.files import keyed_lines
+from gtc_k2.skipping import MAX_SKIPPED_SHARE
 
 logger = logging.getLogger(__name__)
 
@@ -26,10 +27,12 @@ KALDI_FILES = "wav.scp", "segments", "text", "utt2spk", "spk2gender", "utt2lang"
 _LONGEST_SECONDS = 1e8
 _IN_ARCHIVE = re.compile(r"(.+):(\d{1,18})")
 
-Lines = dict[str, tuple[str, str]]  # by the first word of a line: its place, and the rest
+Lines = dict[str, tuple[str, str]]  # by the first word of a line: its location, and the rest
 
 
 class _Segment(NamedTuple):
+    """A line of ``segments``, or a whole recording."""
+
     name: str
     recording: str
     start: float = 0.0
@@ -70,7 +73,7 @@ def kaldi_cuts(
         return segment_cut(recording, supervision, side if segment.channel is None else segment.channel)
 
     count = 0
-    readable = [(place, segment) for place, segment in segments if segment.recording in recordings]
+    readable = [(location, segment) for location, segment in segments if segment.recording in recordings]
     for cut in usable_cuts(readable, cut_of, max_skipped_share):
         count += 1
         yield cut
@@ -82,19 +85,19 @@ def _segments(folder: Path, files: dict[str, Lines]) -> list[tuple[str, _Segment
     if not files["wav.scp"]:
         raise ValueError(f"{folder / 'wav.scp'} is empty")
     listing = "segments" if files["segments"] else "wav.scp"
-    for name, (place, _) in files["text"].items():
+    for name, (location, _) in files["text"].items():
         if name not in files[listing]:
-            raise ValueError(f"{place}: utterance {name} is not in {listing}")
+            raise ValueError(f"{location}: utterance {name} is not in {listing}")
     if not files["segments"]:
-        return [(place, _Segment(name, name)) for name, (place, _) in files["wav.scp"].items()]
-    segments = [(place, _segment(place, name, rest)) for name, (place, rest) in files["segments"].items()]
-    for place, segment in segments:
+        return [(location, _Segment(name, name)) for name, (location, _) in files["wav.scp"].items()]
+    segments = [(location, _segment(location, name, rest)) for name, (location, rest) in files["segments"].items()]
+    for location, segment in segments:
         if segment.recording not in files["wav.scp"]:
-            raise ValueError(f"{place}: recording {segment.recording} is not in wav.scp")
+            raise ValueError(f"{location}: recording {segment.recording} is not in wav.scp")
     return segments
 
 
-def _segment(place: str, name: str, rest: str) -> _Segment:
+def _segment(location: str, name: str, rest: str) -> _Segment:
     try:
         recording, start, end, *labels = rest.split()
         channels = [channel_index(label, 0) for label in labels]
@@ -102,7 +105,7 @@ def _segment(place: str, name: str, rest: str) -> _Segment:
             raise ValueError
     except ValueError:
         raise ValueError(
-            f"{place}: expected `utterance recording start end`, with times like 1.25, and perhaps a channel like 0"
+            f"{location}: expected `utterance recording start end`, with times like 1.25, and perhaps a channel like 0"
         ) from None
     return _Segment(name, recording, float(start), float(end), *channels)
 
@@ -111,11 +114,11 @@ def _sides(lines: Lines) -> dict[str, int]:
     """Each recording's channel. Numbers count from 1, as in the CTM files that this file is for, unless one is 0."""
     first = 0 if any(rest.split()[-1:] == ["0"] for _, rest in lines.values()) else 1
     sides = {}
-    for name, (place, rest) in lines.items():
+    for name, (location, rest) in lines.items():
         fields = rest.split()
         side = channel_index(fields[1], first) if len(fields) == 2 else None
         if side is None:
-            raise ValueError(f"{place}: expected `recording file channel`, with a channel like A or B")
+            raise ValueError(f"{location}: expected `recording file channel`, with a channel like A or B")
         sides[name] = side
     return sides
 
@@ -124,10 +127,10 @@ def _recordings(
     sources: Lines, folder: Path, converted: Path, allow_commands: bool, max_skipped_share: float
 ) -> tuple[dict[str, Recording], Path]:
     """The readable recordings, and the folder that their relative paths start from."""
-    for place, source in sources.values():
+    for location, source in sources.values():
         if source.endswith("|") and not allow_commands:
             raise ValueError(
-                f"{place}: this would run a shell command; if you trust the file, set features.allow_commands=true"
+                f"{location}: this would run a shell command; if you trust the file, set features.allow_commands=true"
             )
     absolute = Path(os.path.abspath(folder))
     paths = (_IN_ARCHIVE.sub(r"\1", source) for _, source in sources.values())
@@ -142,8 +145,8 @@ def _recordings(
         return recording_of(base / source, name, converted)
 
     hint = f" (relative paths start from the working folder, from {folder}, or from one of the two folders above it)"
-    places = {name: place for name, (place, _) in sources.items()}
-    return read_recordings(places, read, max_skipped_share, hint), base
+    locations = {name: location for name, (location, _) in sources.items()}
+    return read_recordings(locations, read, max_skipped_share, hint), base
 
 
 def _piped_recording(name: str, command: str) -> Recording:

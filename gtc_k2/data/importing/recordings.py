@@ -41,7 +41,10 @@ def base_folder(paths: Iterable[str], candidates: Sequence[Path]) -> Path:
 
 
 def recording_of(path: Path, name: str, converted: Path) -> Recording:
-    """Compressed formats are slow or inexact to seek in, so they get a FLAC copy in the folder ``converted``."""
+    """The recording of an audio file.
+
+    Compressed formats are slow or inexact to seek in, so they get a FLAC copy in the folder ``converted``.
+    """
     with _reading(path):
         stored = path.resolve() if _is_seekable(path) else _as_flac(path, converted)
         header = soundfile.info(stored)

@@ -16,7 +16,6 @@ logger = logging.getLogger(__name__)
 
 Entry = TypeVar("Entry")
 
-MAX_SKIPPED_SHARE = 0.05
 SLACK_SECONDS = 0.5  # Kaldi lets a segment overshoot its recording by this much
 SIDES = {"a": 0, "b": 1, "l": 0, "r": 1, "left": 0, "right": 1}
 
@@ -29,20 +28,23 @@ class OutsideRecording(Unusable):
 
 
 def read_recordings(
-    places: Mapping[str, str], read: Callable[[str], Recording], max_skipped_share: float, hint: str
+    locations: Mapping[str, str], read: Callable[[str], Recording], max_skipped_share: float, hint: str
 ) -> dict[str, Recording]:
-    """The readable ones of the recordings that ``places`` names. ``hint`` says where they were looked for."""
+    """Read the recordings, leaving out those that are unusable.
+
+    ``locations`` has the file and line that name each one, and ``hint`` says where the audio was looked for.
+    """
     recordings = {}
     skipped = Skipped()
-    for name, place in progress_bar("reading audio", places.items(), "file"):
+    for name, location in progress_bar("reading audio", locations.items(), "file"):
         try:
             recordings[name] = read(name)
-        except Unusable as fault:
-            skipped.add([(name, type(fault)(f"{place}: {fault}"))])
+        except Unusable as error:
+            skipped.add([(name, type(error)(f"{location}: {error}"))])
     if skipped.by_name:
-        logger.warning("%d of %d files were skipped", len(skipped.by_name), len(places))
+        logger.warning("%d of %d files were skipped", len(skipped.by_name), len(locations))
     try:
-        skipped.check(len(places), max_skipped_share if recordings else 0)
+        skipped.check(len(locations), max_skipped_share if recordings else 0)
     except ValueError as error:
         raise ValueError(f"{error}{hint if 'no such file' in str(error) else ''}") from None
     return recordings
@@ -51,15 +53,15 @@ def read_recordings(
 def usable_cuts(
     entries: Sequence[tuple[str, Entry]], cut_of: Callable[[Entry], Cut], max_skipped_share: float
 ) -> Iterator[Cut]:
-    """The cuts of entries that each follow their place, which errors get."""
+    """Make a cut of each ``(location, entry)``, leaving out those that are unusable. Errors name the location."""
     skipped = Skipped()
-    for place, entry in entries:
+    for location, entry in entries:
         try:
             yield cut_of(entry)
-        except Unusable as fault:
-            skipped.add([(place, type(fault)(f"{place}: {fault}"))])
+        except Unusable as error:
+            skipped.add([(location, type(error)(f"{location}: {error}"))])
         except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
+            raise ValueError(f"{location}: {error}") from None
     if skipped.by_name:
         logger.warning("%d of %d utterances were skipped", len(skipped.by_name), len(entries))
     skipped.check(len(entries), max_skipped_share if len(skipped.by_name) < len(entries) else 0)

@@ -1,4 +1,4 @@
-"""Tells the kinds of source apart."""
+"""The entry point of importing, which tells the kinds of source apart."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -37,7 +37,8 @@ def import_cuts(
     Audio that needs converting is written to the folder ``converted``. One line is logged on how the source was read.
     The other arguments are the settings and the option of ``gtc-k2 prepare`` that have their names.
     """
-    source, converted = Path(source), Path(converted)
+    source = Path(source)
+    converted = Path(converted)
     if not source.is_dir():
         return _file_cuts(source, converted, allow_commands, max_skipped_share)
     if (source / "wav.scp").exists():

@@ -13,19 +13,23 @@ import numpy as np
 from lhotse.cut import Cut, MixedCut
 
 from gtc_k2.data.manifests.io import name_of
+from gtc_k2.data.manifests.shar import SHAR_TYPE, SharPointer
 
 MISSING = 0  # the checksum of an utterance whose file is not there
 
 _WHOLE_BYTES = 2**30  # of a corpus; later files are sampled, so that a large one costs little more than its manifest
-_BLOCK, _FEWEST_BLOCKS, _BYTES_PER_BLOCK = 4096, 3, 2**20
+_BLOCK = 4096  # bytes in each sampled block
+_MIN_BLOCKS = 3
+_BYTES_PER_BLOCK = 2**20  # a file gets one more block for each stretch of this size
 
 
 def audio_digests(utterances: Iterable[Cut]) -> np.ndarray:
     """A 32-bit checksum for each utterance, of its files' content and of its times, channels and transforms."""
-    reader, digests = _Reader(_WHOLE_BYTES), array("I")
+    checksummer = _Checksummer(_WHOLE_BYTES)
+    digests = array("I")
     for utterance in utterances:
         try:
-            digests.append(zlib.crc32(json.dumps(reader.describe(utterance)).encode()) or 1)
+            digests.append(zlib.crc32(json.dumps(checksummer.describe(utterance)).encode()) or 1)
         except OSError:
             digests.append(MISSING)
     return np.asarray(digests, np.uint32)
@@ -33,29 +37,30 @@ def audio_digests(utterances: Iterable[Cut]) -> np.ndarray:
 
 def sharing_audio(utterances: Iterable[Cut], others: Iterable[Cut]) -> list[str]:
     """The names of the ``utterances`` that overlap one of ``others`` in the same file, or in a copy of it."""
-    reader = _Reader(0)
+    checksummer = _Checksummer(0)
     spans: dict[str, list[tuple[float, float, str]]] = {}
     for utterance in utterances:
-        for content, start, end in reader.spans(utterance):
+        for content, start, end in checksummer.spans(utterance):
             spans.setdefault(content, []).append((start, end, name_of(utterance)))
     shared = {
         name: None
         for other in (others if spans else [])
-        for content, other_start, other_end in reader.spans(other)
+        for content, other_start, other_end in checksummer.spans(other)
         for start, end, name in spans.get(content, ())
         if min(end, other_end) - max(start, other_start) > min(end - start, other_end - other_start) / 2
     }
     return list(shared)
 
 
-class _Reader:
-    """Reads files whole until ``whole_bytes`` are spent, and then evenly spaced blocks of each."""
+class _Checksummer:
+    """Makes checksums of files: whole until ``whole_bytes`` are read, and then of evenly spaced blocks."""
 
     def __init__(self, whole_bytes: int) -> None:
         self._whole_bytes = whole_bytes
         self._checksum = lru_cache(4096)(self._read)  # the segments of a recording usually stand together
 
     def describe(self, cut: Cut) -> list[Any]:
+        """Everything that decides the cut's samples, as JSON."""
         if isinstance(cut, MixedCut):
             return [[round(track.offset, 5), track.snr, self.describe(track.cut)] for track in cut.tracks]
         transforms = getattr(getattr(cut, "recording", None), "transforms", None) or []
@@ -71,8 +76,9 @@ class _Reader:
                 continue  # whatever reads the audio will name it
 
     def _content(self, cut: Cut) -> list[Any]:
-        """Empty for padding."""
-        recording, features = getattr(cut, "recording", None), getattr(cut, "features", None)
+        """The cut's channels and the checksums of what it reads. The list is empty for padding."""
+        recording = getattr(cut, "recording", None)
+        features = getattr(cut, "features", None)
         if recording is not None:
             return [
                 np.ravel(cut.channel).tolist(),
@@ -84,25 +90,27 @@ class _Reader:
             return [self._source("memory", features.storage_key)]
         if Path(features.storage_path).is_dir():
             return [self._checksum(str(Path(features.storage_path, features.storage_key)))]
-        kind = "shar" if features.storage_type == "shar" else "file"
+        kind = SHAR_TYPE if features.storage_type == SHAR_TYPE else "file"
         return [self._source(kind, features.storage_path), features.storage_key]
 
     def _source(self, kind: str, source: str | bytes) -> Any:
         if isinstance(source, bytes):
             return zlib.crc32(source)
-        if kind == "shar" and source:
-            path, offset, size, _ = source.rsplit(":", 3)
-            return self._checksum(path, int(offset), int(size))
+        if kind == SHAR_TYPE and source:
+            pointer = SharPointer.parse(source)
+            return self._checksum(pointer.path, pointer.offset, pointer.size)
         return self._checksum(source) if kind == "file" else source  # a command or an address stands for itself
 
     def _read(self, path: str, offset: int = 0, size: int | None = None) -> tuple[int, int]:
+        """The size and the checksum of a file, or of a stretch of it."""
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size if size is None else size
             if size <= self._whole_bytes:
                 self._whole_bytes -= size
                 blocks = [(start, min(_BYTES_PER_BLOCK, size - start)) for start in range(0, size, _BYTES_PER_BLOCK)]
             else:
-                count, length = _FEWEST_BLOCKS + size // _BYTES_PER_BLOCK, min(_BLOCK, size)
+                count = _MIN_BLOCKS + size // _BYTES_PER_BLOCK
+                length = min(_BLOCK, size)
                 blocks = [((size - length) * index // (count - 1), length) for index in range(count)]
             checksum = 0
             for start, length in blocks:

@@ -9,7 +9,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import overload
 
 import numpy as np
 from lhotse.cut import Cut
@@ -22,14 +22,15 @@ from gtc_k2.text.markup import MarkupCounts
 
 
 class Corpus(Sequence[Cut]):
-    """Reads the cuts once, into a temporary file that has no name and that no other process reads.
+    """A sequence of utterances that is kept on disk, in a nameless temporary file that no other process reads.
 
-    A stream can only be shuffled within a buffer, and resumed by reading it again. Here any utterance is one read
-    away, so each epoch is a true permutation, for 16 bytes of memory per utterance.
+    The cuts are read once. A stream could only be shuffled within a buffer, and resumed by reading it again. Here any
+    utterance is one read away, so each epoch is a true permutation, for 16 bytes of memory per utterance.
     """
 
     def __init__(self, cuts: Iterable[Cut]) -> None:
-        self._file, self._offsets = tempfile.TemporaryFile(), array("q", [0])  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._offsets = array("q", [0])
         weakref.finalize(self, self._file.close)
         self.durations = array("d")
         self.sample_rates: Counter[int] = Counter()
@@ -49,6 +50,7 @@ class Corpus(Sequence[Cut]):
 
     @classmethod
     def of(cls, cuts: Iterable[Cut]) -> "Corpus":
+        """The cuts as a `Corpus`, which is not read again if it is one already."""
         return cuts if isinstance(cuts, Corpus) else cls(cuts)
 
     @cached_property
@@ -59,7 +61,13 @@ class Corpus(Sequence[Cut]):
     def __len__(self) -> int:
         return len(self.durations)
 
-    def __getitem__(self, index: Any) -> Any:
+    @overload
+    def __getitem__(self, index: int) -> Cut: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Cut]: ...
+
+    def __getitem__(self, index: int | slice) -> Cut | list[Cut]:
         chosen = range(len(self))[index]
         return [*map(self.__getitem__, chosen)] if isinstance(chosen, range) else unpacked(self.packed(chosen))
 
@@ -69,7 +77,7 @@ class Corpus(Sequence[Cut]):
         return self._file.raw.read(self._offsets[index + 1] - self._offsets[index])
 
     def sample(self, most: int) -> Iterator[Cut]:
-        """Evenly spaced utterances."""
+        """Up to ``most`` evenly spaced utterances."""
         count = min(most, len(self))
         return (self[index * len(self) // count] for index in range(count))
 

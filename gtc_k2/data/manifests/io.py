@@ -23,21 +23,23 @@ from gtc_k2.files import MANIFEST_ENDINGS, AnyPath, atomic, ending, file_digest,
 _OTHER_FORMS = "`gtc-k2 prepare` converts the manifests of NeMo, SpeechBrain and Hugging Face"
 
 
-def read_items(path: AnyPath, allow_commands: bool = False) -> Iterator[tuple[str, Any]]:
-    """A manifest's cuts, recordings or supervisions, each after its place in the file."""
-    for place, entry in _entries(path):
+def read_items(
+    path: AnyPath, allow_commands: bool = False
+) -> Iterator[tuple[str, Cut | Recording | SupervisionSegment]]:
+    """A manifest's cuts, recordings or supervisions, as ``(location, item)``."""
+    for location, entry in _entries(path):
         if not allow_commands and _runs_command(entry):
             raise ValueError(
-                f"{place}: reading this audio would run a shell command; if you trust the manifest, set "
+                f"{location}: reading this audio would run a shell command; if you trust the manifest, set "
                 "features.allow_commands=true"
             )
         try:
             item = deserialize_item(entry)
         except Exception as error:  # Lhotse reports bad entries with exceptions of every type
             raise ValueError(
-                f"{place}: not a Lhotse cut, recording or supervision ({error!r}); {_OTHER_FORMS}"
+                f"{location}: not a Lhotse cut, recording or supervision ({error!r}); {_OTHER_FORMS}"
             ) from None
-        yield place, item
+        yield location, item
 
 
 def read_utterances(path: AnyPath, allow_commands: bool = False) -> list[Cut]:
@@ -47,21 +49,21 @@ def read_utterances(path: AnyPath, allow_commands: bool = False) -> list[Cut]:
 
 def stream_utterances(path: AnyPath, allow_commands: bool = False) -> Iterator[Cut]:
     """`read_utterances`, one at a time."""
-    place = None
+    location = None
     trimmer = Trimmer()
-    for place, item in read_items(path, allow_commands):
+    for location, item in read_items(path, allow_commands):
         if not isinstance(item, (Cut, Recording)):
-            raise ValueError(f"{place}: expected a cut or a recording; make cuts with `lhotse cut simple`")
+            raise ValueError(f"{location}: expected a cut or a recording; make cuts with `lhotse cut simple`")
         try:
             utterances = trimmer.utterances(item.to_cut() if isinstance(item, Recording) else item)
             for utterance in utterances:
                 _check_fields(utterance)
         except ValueError as error:
-            raise ValueError(f"{place}: {error}") from None
+            raise ValueError(f"{location}: {error}") from None
         except (TypeError, ArithmeticError, AssertionError, AttributeError) as error:  # Lhotse checks no types
-            raise ValueError(f"{place}: a field has a wrong type or value ({error!r})") from None
+            raise ValueError(f"{location}: a field has a wrong type or value ({error!r})") from None
         yield from utterances
-    if place is None:
+    if location is None:
         raise ValueError(f"{path} is empty")
     try:
         trimmer.report()
@@ -81,9 +83,9 @@ def supervision_of(utterance: Cut) -> SupervisionSegment:
 
 
 def with_supervision(utterance: Cut, supervision: SupervisionSegment) -> Cut:
-    """A copy with this supervision's labels. Its times stay, since a mixed cut's are shifted copies."""
+    """Copy an utterance with this supervision's labels. Its times stay, since a mixed cut's are shifted copies."""
     labels = {"text": supervision.text, "custom": supervision.custom, "alignment": supervision.alignment}
-    return utterance.map_supervisions(lambda own: replace(own, **labels))
+    return utterance.map_supervisions(lambda original: replace(original, **labels))
 
 
 def name_of(utterance: Cut) -> str:
@@ -110,14 +112,14 @@ def write_cuts(path: AnyPath, cuts: Iterable[Cut]) -> None:
 
 
 def _check_fields(utterance: Cut) -> None:
-    own = supervision_of(utterance)
-    if not (isinstance(own.id, str) and isinstance(own.text, str | None)):
+    supervision = supervision_of(utterance)
+    if not (isinstance(supervision.id, str) and isinstance(supervision.text, str | None)):
         raise ValueError("a supervision's id and text must be strings")
     if not (0 < utterance.duration < math.inf and (utterance.sampling_rate or 1) > 0):
-        raise ValueError(f"utterance {own.id} needs a duration and a sample rate above 0")
+        raise ValueError(f"utterance {supervision.id} needs a duration and a sample rate above 0")
     if not 0 <= utterance.start < math.inf:
-        raise ValueError(f"utterance {own.id} cannot start at {utterance.start} seconds")
-    field_of(own)
+        raise ValueError(f"utterance {supervision.id} cannot start at {utterance.start} seconds")
+    field_of(supervision)
 
 
 def _entries(path: AnyPath) -> Iterator[tuple[str, Any]]:
@@ -144,6 +146,6 @@ def _runs_command(entry: Any) -> bool:
         return any(map(_runs_command, entry))
     if not isinstance(entry, dict):
         return False
-    places = [str(entry[key]).strip() for key in ("source", "storage_path", "storage_key") if key in entry]
-    piped = any(place.startswith("pipe:") or place.endswith("|") for place in places)
+    sources = [str(entry[key]).strip() for key in ("source", "storage_path", "storage_key") if key in entry]
+    piped = any(source.startswith("pipe:") or source.endswith("|") for source in sources)
     return piped or entry.get("type") == "command" or any(map(_runs_command, entry.values()))

@@ -7,17 +7,36 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from lhotse.cut import Cut
 from lhotse.shar.utils import fill_shar_placeholder
 
 from gtc_k2.files import json_lines
 
-_KIND = "shar"
+SHAR_TYPE = "shar"  # Lhotse's name for this type of audio source or feature storage
+
 _FIELDS = "recording", "features"
 _SHARD = re.compile(r"cuts(.*)\.jsonl(?:\.gz)?")
 _ORIGIN = "shar_cut"  # a custom field, since trimming a cut changes its id
+
+
+class SharPointer(NamedTuple):
+    """Where a cut's audio or features lie in a tar file. A manifest holds it as ``path:offset:size:ending``."""
+
+    path: str
+    offset: int
+    size: int
+    ending: str  # of the tar member's name, which gives the format
+
+    @classmethod
+    def parse(cls, text: str) -> "SharPointer":
+        """The pointer that `str` wrote."""
+        path, offset, size, ending = text.rsplit(":", 3)
+        return cls(path, int(offset), int(size), ending)
+
+    def __str__(self) -> str:
+        return ":".join(map(str, self))
 
 
 def is_shar(folder: Path) -> bool:
@@ -48,26 +67,30 @@ def archives_of(shard: Path) -> dict[str, Path]:
 
 
 def shar_origin(cut: Cut) -> tuple[str, float] | None:
-    """For a cut from Shar, which keeps no offsets: the id to give its times under, and the time they count from."""
+    """The id under which a Shar cut's times are written, and the time that they count from; None for other cuts.
+
+    Shar does not keep a cut's offset in its recording.
+    """
     recording = getattr(cut, "recording", None)
     features = getattr(cut, "features", None)
     custom = getattr(cut, "custom", None) or {}
     if _ORIGIN in custom:
         return custom[_ORIGIN], 0.0
     kinds = recording and recording.sources[0].type, features and features.storage_type
-    return (cut.id, cut.start) if _KIND in kinds or "shard_origin" in custom else None  # Lhotse's reader sets that
+    is_from_shar = SHAR_TYPE in kinds or "shard_origin" in custom  # Lhotse's reader sets that field
+    return (cut.id, cut.start) if is_from_shar else None
 
 
 def shar_entries(folder: Path) -> Iterator[tuple[str, Any]]:
-    """The cuts as JSON, each after its place in its shard."""
+    """The cuts as JSON with pointers to their data, as ``(location, entry)``."""
     for shard in shards(folder):
         archives = archives_of(shard)
         members = {field: _members(path) for field, path in archives.items()}
-        for place, entry in json_lines(shard):
+        for location, entry in json_lines(shard):
             for field, remaining in members.items():
                 name, pointer, manifest = next(remaining, (None, "", None))
                 if not isinstance(entry, dict) or name != entry.get("id"):
-                    raise ValueError(f"{place}: {archives[field]} has {name or 'nothing'} where this cut should be")
+                    raise ValueError(f"{location}: {archives[field]} has {name or 'nothing'} where this cut should be")
                 if manifest is None:
                     continue
                 entry[field] = manifest
@@ -76,7 +99,7 @@ def shar_entries(folder: Path) -> Iterator[tuple[str, Any]]:
                     manifest["sources"][0]["source"] = pointer
                 else:
                     manifest["storage_path"] = pointer
-            yield place, entry
+            yield location, entry
 
 
 def _members(path: Path) -> Iterator[tuple[str, str, Any]]:
@@ -87,7 +110,7 @@ def _members(path: Path) -> Iterator[tuple[str, str, Any]]:
                 archive.members.clear()  # type: ignore[attr-defined]  # or it keeps every header
                 name, _, ending = data.name.rpartition(".")
                 text = (archive.extractfile(described) or io.BytesIO()).read()
-                pointer = f"{path.resolve()}:{data.offset_data}:{data.size}:{ending}"
+                pointer = str(SharPointer(str(path.resolve()), data.offset_data, data.size, ending))
                 yield name, pointer, json.loads(text) if text else None
     except (tarfile.TarError, json.JSONDecodeError) as error:
         raise ValueError(f"{path}: {error}") from None
@@ -95,18 +118,20 @@ def _members(path: Path) -> Iterator[tuple[str, str, Any]]:
 
 def with_shar_data(cut: Cut) -> Cut:
     """A copy that holds the audio, or else the features, to which ``cut`` points."""
-    recording, features = getattr(cut, "recording", None), getattr(cut, "features", None)
-    if recording is not None and recording.sources[0].type == _KIND and recording.sources[0].source:
+    recording = getattr(cut, "recording", None)
+    features = getattr(cut, "features", None)
+    if recording is not None and recording.sources[0].type == SHAR_TYPE and recording.sources[0].source:
         pointer = recording.sources[0].source
         manifest = replace(recording, sources=[replace(recording.sources[0])])
         cut = replace(cut, recording=manifest)
-    elif features is not None and features.storage_type == _KIND:
-        pointer, manifest = features.storage_path, replace(features)
+    elif features is not None and features.storage_type == SHAR_TYPE:
+        pointer = features.storage_path
+        manifest = replace(features)
         cut = replace(cut, recording=None, features=manifest)
     else:
         return cut
-    path, offset, size, ending = pointer.rsplit(":", 3)
+    path, offset, size, ending = SharPointer.parse(pointer)
     with open(path, "rb") as archive:
-        archive.seek(int(offset))
-        fill_shar_placeholder(manifest, archive.read(int(size)), f"data.{ending}")
+        archive.seek(offset)
+        fill_shar_placeholder(manifest, archive.read(size), f"data.{ending}")
     return cut

@@ -15,7 +15,7 @@ from gtc_k2.data.transcripts.formats import (
     text_format,
 )
 from gtc_k2.data.transcripts.time_marks import Channel, Segment, channel_of, in_time_order, read_ctm, read_stm
-from gtc_k2.files import AnyPath, is_manifest, numbered_lines, write_text
+from gtc_k2.files import AnyPath, is_manifest, numbered_lines, split_key, write_text
 
 if TYPE_CHECKING:
     from lhotse.cut import Cut
@@ -42,7 +42,7 @@ def read_transcripts(path: AnyPath, *, hypotheses: bool = False) -> Transcripts:
     """Read any transcript file. With ``hypotheses``, a manifest gives its pseudo-labels and not its original text."""
     if is_manifest(path):
         return _read_manifest(path, hypotheses)
-    lines = [(place, line) for place, line in numbered_lines(path) if not line.startswith(";;")]
+    lines = [(location, line) for location, line in numbered_lines(path) if not line.startswith(";;")]
     kind = text_format(path, [line for _, line in lines])
     if kind in ("stm", "ctm"):
         return Transcripts(path, kind, channels=read_stm(lines) if kind == "stm" else read_ctm(lines))
@@ -81,44 +81,44 @@ def reference_texts(cuts: Iterable["Cut"]) -> dict[str, str]:
 
 
 def by_name(entries: Iterable[tuple[str, str, str | None]]) -> dict[str, str]:
-    """Collect ``(place, utterance id, text)``, of which each needs a text and an id of its own."""
+    """The texts by id of ``(location, utterance id, text)``. A missing text or a repeated id is an error."""
 
     def transcribed() -> Iterator[tuple[str, str, str]]:
-        for place, name, text in entries:
+        for location, name, text in entries:
             if text is None:
-                raise ValueError(f"{place}: utterance {name} has no transcript")
-            yield place, name, text
+                raise ValueError(f"{location}: utterance {name} has no transcript")
+            yield location, name, text
 
     return _unique(transcribed())
 
 
 def _unique(entries: Iterable[tuple[str, str, _Text]]) -> dict[str, _Text]:
     texts = {}
-    for place, name, text in entries:
+    for location, name, text in entries:
         if name in texts:
-            raise ValueError(f"{place}: utterance {name} appears twice")
+            raise ValueError(f"{location}: utterance {name} appears twice")
         texts[name] = text
     return texts
 
 
 def _kaldi_entries(lines: Sequence[tuple[str, str]], ids_end_at_tabs: bool = False) -> Iterator[tuple[str, str, str]]:
-    """An id holds spaces only before a tab, and not where that tab is a stray one in an ordinary line."""
+    """Lines of ``id words``. Unlike `keyed_lines`, this lets an id hold spaces if a tab, not a stray one, ends it."""
     all_have_tabs = all("\t" in line for _, line in lines)
     ids_end_at_tabs |= all_have_tabs and any("\t" in line.rstrip() for _, line in lines)
-    for place, line in lines:
-        name, *rest = line.split(None, 1)
+    for location, line in lines:
+        name, text = split_key(line)
         if ids_end_at_tabs or (not id_likeness(name) and (all_have_tabs or line.rstrip().count("\t") == 1)):
-            name, *rest = line.split("\t", 1)
-        yield place, name.strip(), "".join(rest).strip()
+            name, text = split_key(line, "\t")
+        yield location, name, text
 
 
 def _trn_entries(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, str]]:
-    for place, line in lines:
+    for location, line in lines:
         parts = split_trn(line)
         if parts is None:
-            raise ValueError(f"{place}: a trn line ends in its id, in parentheses")
+            raise ValueError(f"{location}: a trn line ends in its id, in parentheses")
         name, text = parts
-        yield place, name, text.removeprefix("<s>").removesuffix("</s>").strip()
+        yield location, name, text.removeprefix("<s>").removesuffix("</s>").strip()
 
 
 def _read_manifest(path: AnyPath, hypotheses: bool) -> Transcripts:
@@ -133,10 +133,10 @@ def _read_manifest(path: AnyPath, hypotheses: bool) -> Transcripts:
     channels = defaultdict(list)
     seen = set()
     has_times = True
-    for place, item in read_items(path, allow_commands=True):  # no audio is read
+    for location, item in read_items(path, allow_commands=True):  # no audio is read
         supervisions = [item] if isinstance(item, SupervisionSegment) else getattr(item, "supervisions", [])
         if not supervisions:
-            entries.append((place, item.id, None))
+            entries.append((location, item.id, None))
         for supervision in supervisions:
             try:
                 text = hypothesis_text(supervision) if hypotheses else reference_text(supervision)
@@ -147,12 +147,12 @@ def _read_manifest(path: AnyPath, hypotheses: bool) -> Transcripts:
                 number = supervision.channel[0] if isinstance(supervision.channel, list) else supervision.channel
                 channel = channel_of(str(supervision.recording_id), str(number + 1))
             except (ValueError, TypeError, IndexError) as error:  # Lhotse checks no types
-                raise ValueError(f"{place}: {error}") from None
+                raise ValueError(f"{location}: {error}") from None
             # Cuts of overlapping speech list a supervision in each cut that it reaches into.
             identity = supervision.id, text, channel, round(start, 2)
             if identity not in seen:
                 seen.add(identity)
-                entries.append((place, supervision.id, text))
+                entries.append((location, supervision.id, text))
                 channels[channel].append(segment)
         has_times &= isinstance(item, (SupervisionSegment, MonoCut, MultiCut))  # a mixed cut has times of its own
     return Transcripts(path, "manifest", _unique(entries), in_time_order(channels) if has_times else {})

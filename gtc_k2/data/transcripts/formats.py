@@ -68,8 +68,10 @@ def split_trn(line: str) -> tuple[str, str] | None:
 
 
 def id_likeness(field: str) -> int:
-    """2 for a field such as ``utt1`` or ``sw_a``, 1 for a number, and 0 for what could as well be a word."""
-    return 1 if field.isdigit() else 2 if re.search(r"[\d_]", field) else 0
+    """How much a field looks like an id: 2 for ``utt1`` or ``sw_a``, 1 for a number, and 0 for a possible word."""
+    if field.isdigit():
+        return 1
+    return 2 if re.search(r"[\d_]", field) else 0
 
 
 def _refuse_signatures(path: AnyPath, lines: Sequence[str], signatures: dict[str, str]) -> None:
@@ -80,7 +82,10 @@ def _refuse_signatures(path: AnyPath, lines: Sequence[str], signatures: dict[str
 
 
 def _is_timed(lines: Sequence[str], pattern: re.Pattern[str]) -> bool:
-    """Half of the lines suffice, so that the reader names a damaged one. Transcripts of digits also fit the pattern."""
+    """Whether the lines are STM or CTM, and not transcripts of digits that fit the same pattern.
+
+    Half of the lines suffice, so that the reader can name a damaged one.
+    """
     matches = [match for line in lines if (match := pattern.fullmatch(line.rstrip()))]
     if not matches or 2 * len(matches) < len(lines):
         return False
@@ -93,7 +98,7 @@ def _is_timed(lines: Sequence[str], pattern: re.Pattern[str]) -> bool:
 
 
 def _is_trn(path: AnyPath, lines: Sequence[str]) -> bool:
-    """Kaldi text can end in ``(laughs)``, so the side of the lines that looks more like ids decides."""
+    """Whether the lines are trn. Kaldi text can end in ``(laughs)``, so the side that looks more like ids decides."""
     ends = [parts[0] for parts in map(split_trn, lines) if parts]
     if not ends or 2 * len(ends) < len(lines):
         return False

@@ -72,7 +72,10 @@ def no_shared_names(files: Sequence[Transcripts], texts: Sequence[Mapping[str, s
 
 
 def _by_time(reference: Transcripts, hypothesis: Transcripts) -> tuple[dict[str, str], dict[str, str]]:
-    """As in sclite, each segment in turn takes the words whose midpoints lie before its end, and the last the rest."""
+    """Deal a CTM's words to the reference's segments, as sclite does.
+
+    Each segment in turn takes the words whose midpoints lie before its end, and the last takes the rest.
+    """
     unreferenced = [channel for channel in hypothesis.channels if channel not in reference.channels]
     if unreferenced:
         recording, name = unreferenced[0]
@@ -104,7 +107,7 @@ def _is_before(word: Segment, seconds: float) -> bool:
 
 
 def _with_one_name_for_mono(files: Sequence[Transcripts]) -> Sequence[Transcripts]:
-    """Tools also call the only channel 0 or NA. Where any file has a second channel, such names are not guessed at."""
+    """Call the only channel A, where tools call it 0 or NA. If any file has a second channel, nothing changes."""
     names = [{name for _, name in file.channels} for file in files]
     if any(len(used) > 1 or not used <= set(_FIRST_CHANNELS) for used in names):
         return files
@@ -119,7 +122,7 @@ def _has_any(file: Transcripts, recordings: set[str]) -> bool:
 
 
 def _joined(segments: Sequence[Segment], is_timed: bool) -> str | None:
-    """A segment without text is one to ignore in STM. In a manifest, it leaves the recording untranscribed."""
+    """The segments' texts as one. An ignored STM segment is left out, but a manifest without a text gives None."""
     texts = [segment.text for segment in segments if segment.text is not None]
     return " ".join(texts) if is_timed or len(texts) == len(segments) else None
 

@@ -35,29 +35,34 @@ class Segment(NamedTuple):
 
 def channel_of(recording: str, name: str) -> Channel:
     """A channel under one name, whether it was typed as ``A`` or as ``1``. Spaces are escaped, as in our CTMs."""
-    return re.sub(r"\s", lambda space: quote(space[0]), recording), _CHANNEL_LETTERS.get(name, name)
+    return ctm_id(recording), _CHANNEL_LETTERS.get(name, name)
+
+
+def ctm_id(name: str) -> str:
+    """An id with its whitespace percent-encoded, so that it fits in one column of a CTM file."""
+    return re.sub(r"\s", lambda space: quote(space[0]), name)
 
 
 def read_stm(lines: Iterable[tuple[str, str]]) -> dict[Channel, list[Segment]]:
     """Each channel's segments by time, from lines of ``recording channel speaker start end [<labels>] text``."""
     channels = defaultdict(list)
     names = set()
-    for place, line in lines:
+    for location, line in lines:
         fields = line.split()
         if len(fields) < 5:
-            raise ValueError(f"{place}: an STM line is `recording channel speaker start end words`")
+            raise ValueError(f"{location}: an STM line is `recording channel speaker start end words`")
         recording, channel, speaker, start, end, *words = fields
         text = " ".join(words)
         if (labels := _LABELS.match(text)) and labels[0].lower() not in _NOT_LABELS:
             text = text[labels.end() :].lstrip()
         name = "-".join([recording, channel, speaker, start, end])
         is_ignored = _IGNORED in text.lower().replace("_", "")
-        offset = _seconds(start, place)
-        segment = Segment(offset, _seconds(end, place) - offset, None if is_ignored else text, name)
+        offset = _seconds(start, location)
+        segment = Segment(offset, _seconds(end, location) - offset, None if is_ignored else text, name)
         if segment.duration < 0:
-            raise ValueError(f"{place}: the segment ends at {end}, before its start at {start}")
+            raise ValueError(f"{location}: the segment ends at {end}, before its start at {start}")
         if name in names and not is_ignored:
-            raise ValueError(f"{place}: segment {name} appears twice")
+            raise ValueError(f"{location}: segment {name} appears twice")
         names.add(name)
         channels[channel_of(recording, channel)].append(segment)
     return in_time_order(channels)
@@ -69,26 +74,26 @@ def read_ctm(lines: Iterable[tuple[str, str]]) -> dict[Channel, list[Segment]]:
     The lines from ``<ALT_BEGIN>`` to ``<ALT_END>`` become one segment, whose text is an alternation.
     """
     channels: dict[Channel, list[Segment]] = {}
-    alternations: dict[Channel, tuple[str, list[Segment | Mark]]] = {}  # the open ones, each after its place
-    for place, line in lines:
+    alternations: dict[Channel, tuple[str, list[Segment | Mark]]] = {}  # the open ones, each with its location
+    for location, line in lines:
         fields = line.split()
         if len(fields) < 5 or not all(map(_is_confidence, fields[5:6])):
-            raise ValueError(f"{place}: a CTM line is `recording channel start duration word [confidence]`")
+            raise ValueError(f"{location}: a CTM line is `recording channel start duration word [confidence]`")
         channel = channel_of(*fields[:2])
         words = channels.setdefault(channel, [])
         mark = _CTM_MARKS.get(fields[4].upper())
         if mark is None:
-            start = _seconds(fields[2], place)
-            duration = _seconds(fields[3], place)
+            start = _seconds(fields[2], location)
+            duration = _seconds(fields[3], location)
             if duration < 0:
-                raise ValueError(f"{place}: the duration is negative")
+                raise ValueError(f"{location}: the duration is negative")
             if fields[4] != _KALDI_SILENCE:
                 word = Segment(start, duration, fields[4])
                 (alternations[channel][1] if channel in alternations else words).append(word)
         elif (mark is Mark.OPEN) == (channel in alternations):
-            raise ValueError(f"{place}: expected <ALT_BEGIN>, <ALT> and <ALT_END> in this order, without nesting")
+            raise ValueError(f"{location}: expected <ALT_BEGIN>, <ALT> and <ALT_END> in this order, without nesting")
         else:
-            alternations.setdefault(channel, (place, []))[1].append(mark)
+            alternations.setdefault(channel, (location, []))[1].append(mark)
             if mark is Mark.CLOSE:
                 words += _alternation(alternations.pop(channel)[1])
     if alternations:
@@ -118,11 +123,11 @@ def _is_confidence(field: str) -> bool:
     return True
 
 
-def _seconds(field: str, place: str) -> float:
+def _seconds(field: str, location: str) -> float:
     try:
         seconds = float(field)
     except ValueError:
         seconds = math.nan
     if not math.isfinite(seconds):
-        raise ValueError(f"{place}: expected a time in seconds, such as 1.25, not {field!r}")
+        raise ValueError(f"{location}: expected a time in seconds, such as 1.25, not {field!r}")
     return seconds

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -14,6 +13,7 @@ from praatio import textgrid
 
 from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.data.manifests.shar import shar_origin
+from gtc_k2.data.transcripts.time_marks import ctm_id
 from gtc_k2.files import AnyPath, atomic, write_text
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def recording_offset(utterance: Cut) -> float:
 
 
 def write_ctm(path: AnyPath, utterances: Iterable[Cut], level: str = "word") -> None:
-    """Lines of ``recording channel start duration symbol confidence``, sorted as sclite wants them.
+    """Write lines of ``recording channel start duration symbol confidence``, sorted as sclite wants them.
 
     Channels count from 1, and a space in an id is written as ``%20``.
     """
@@ -40,7 +40,7 @@ def write_ctm(path: AnyPath, utterances: Iterable[Cut], level: str = "word") -> 
     escaped = None
     for utterance in utterances:
         name, origin = _timeline(utterance)
-        column = re.sub(r"\s", lambda space: quote(space[0]), name)
+        column = ctm_id(name)
         if column != name:
             escaped = name, column
         channel = supervision_of(utterance).channel
@@ -49,12 +49,15 @@ def write_ctm(path: AnyPath, utterances: Iterable[Cut], level: str = "word") -> 
     if escaped:
         logger.warning("spaces separate the columns of a CTM file, so ids such as %r are written as %s", *escaped)
     rows.sort(key=lambda row: (*row[:2], row[2].start))
-    lines = (f"{name} {channel} {i.start:.3f} {i.duration:.3f} {i.symbol} {i.score:.4f}\n" for name, channel, i in rows)
+    lines = (
+        f"{name} {channel} {item.start:.3f} {item.duration:.3f} {item.symbol} {item.score:.4f}\n"
+        for name, channel, item in rows
+    )
     write_text(path, "".join(lines))
 
 
 def write_textgrids(folder: AnyPath, utterances: Iterable[Cut]) -> None:
-    """One file per recording, or per cut of a Shar folder. Utterances that overlap go to further tiers."""
+    """Write a file per recording, or per cut of a Shar folder. Utterances that overlap go to further tiers."""
     timelines = defaultdict(list)
     for utterance in utterances:
         if supervision_of(utterance).alignment:
@@ -96,12 +99,12 @@ def _file_name(name: str) -> str:
 
 
 def _tiers(utterances: Sequence[Sequence[AlignmentItem]]) -> list[list[tuple[float, float, str]]]:
+    """Deal the utterances' intervals to tiers, so that none overlap within a tier."""
     tiers: list[list[tuple[float, float, str]]] = [[]]
     for items in sorted(filter(None, utterances), key=lambda items: items[0].start):
         intervals = [(round(item.start, 4), round(item.end, 4), item.symbol) for item in items]
         if all(tier and tier[-1][1] > intervals[0][0] for tier in tiers):
             tiers.append([])
-        next(tier for tier in tiers if not tier or tier[-1][1] <= intervals[0][0]).extend(
-            i for i in intervals if i[0] < i[1]
-        )
+        free_tier = next(tier for tier in tiers if not tier or tier[-1][1] <= intervals[0][0])
+        free_tier.extend((start, end, symbol) for start, end, symbol in intervals if start < end)
     return tiers

@@ -14,7 +14,7 @@ _PATH_END = re.compile(PATH_END, re.I | re.M)
 _QUOTED = r'"(?:[^"]|"")*"'
 _LINES_IN_A_CELL = 20
 
-Lines = Sequence[tuple[str, str]]  # each after its place
+Lines = Sequence[tuple[str, str]]  # pairs of a location and a line
 
 
 def split_rows(lines: Lines, separator: str, width: int = 0) -> Iterator[Row]:
@@ -37,27 +37,28 @@ def _csv_rows(lines: Lines, separator: str) -> Iterator[Row]:
 
 
 def _typed_rows(lines: Lines, separator: str, width: int) -> Iterator[Row]:
-    """Corpora with tabs or bars do not escape the quotation marks of their sentences, but spreadsheets do.
+    """The rows of a table with tabs or bars.
 
-    So marks are a spreadsheet's only where it would have needed them, or where it has quoted the path too.
+    Such corpora do not escape the quotation marks of their sentences, but spreadsheets do. So marks count as a
+    spreadsheet's only where it would have needed them, or where it has quoted the path too.
     """
     mark = re.escape(separator)
     cell_form = re.compile(rf"( *{_QUOTED} *(?={mark})|[^{mark}]*){mark}")
     number = 0
     while number < len(lines):
-        place, line = lines[number]
+        location, line = lines[number]
         count = 1 if line.count('"') % 2 == 0 else _lines_in_row(lines, number, cell_form, separator)
         line = "".join(part for _, part in lines[number : number + count]).rstrip("\n")
         fits = count == 1 and line.count(separator) + 1 == width
         cells = [cell.strip() for cell in (line.split(separator) if fits else cell_form.findall(line + separator))]
         quotes_all = any(cell.startswith('"') and _PATH_END.search(cell) for cell in cells)
         quotes_all |= len(cells) > 1 and all(re.fullmatch(_QUOTED, cell) for cell in cells)
-        yield Row(place, [_unquoted(cell, separator, quotes_all) for cell in cells])
+        yield Row(location, [_unquoted(cell, separator, quotes_all) for cell in cells])
         number += count
 
 
 def _lines_in_row(lines: Lines, first: int, cell_form: re.Pattern[str], separator: str) -> int:
-    """More than 1 only if a quoted cell spans lines that together name one audio file."""
+    """How many lines a row takes: 1, unless a quoted cell spans lines that together name one audio file."""
     joined = ""
     for count, (_, line) in enumerate(lines[first : first + _LINES_IN_A_CELL], 1):
         joined += line

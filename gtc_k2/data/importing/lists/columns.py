@@ -41,9 +41,9 @@ class Column(NamedTuple):
 
 
 class Row(NamedTuple):
-    """One cell for each column, after its place in the file. A missing value is empty."""
+    """A row's file and line, and one cell for each column. A missing value is empty."""
 
-    place: str
+    location: str
     cells: list[str]
 
 
@@ -94,16 +94,16 @@ def columns_of(names: Sequence[str]) -> list[Column]:
     return columns
 
 
-def check_columns(columns: Sequence[Column], place: str) -> None:
+def check_columns(columns: Sequence[Column], location: str) -> None:
     """Refuse a header that leaves open where the audio, the times or the transcripts are."""
     for role in _ROLES:
         names = [column.name for column in columns if column.role == role]
         if len(names) > 1 and role != "text":
-            raise ValueError(f"{place}: several columns could be the {role} ({', '.join(names)}); rename one")
+            raise ValueError(f"{location}: several columns could be the {role} ({', '.join(names)}); rename one")
     unknown = [column.name for column in columns if column.name and column.is_unknown]
     if unknown and not any(column.role == "text" for column in columns):
         raise ValueError(
-            f"{place}: no column is called text, transcript or sentence; rename the one that holds the transcripts, "
+            f"{location}: no column is called text, transcript or sentence; rename the one that holds the transcripts, "
             f"or remove {', '.join(unknown)} if there are none"
         )
 

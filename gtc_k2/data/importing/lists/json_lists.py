@@ -9,7 +9,7 @@ from gtc_k2.data.importing.lists.columns import Listing, Row, check_columns, col
 from gtc_k2.files import ending, json_lines, numbered_lines, read_text
 
 _LHOTSE_KEYS = {"supervisions", "sources", "tracks", "recording_id"}
-_MOST_KEYS = 1000
+_MAX_KEYS = 1000
 
 
 def json_roles(path: Path) -> set[str | None]:
@@ -24,18 +24,18 @@ def json_roles(path: Path) -> set[str | None]:
 
 
 def json_listing(path: Path) -> Listing:
-    """Each key is a column."""
-    entries = [(place, _flat(place, entry)) for place, entry in _entries(path)]
+    """Read a JSON list as a table, in which each key is a column."""
+    entries = [(location, _flat(location, entry)) for location, entry in _entries(path)]
     names = list(dict.fromkeys(name for _, entry in entries for name in entry))
-    if len(names) > _MOST_KEYS:
-        raise ValueError(f"{path}: the entries have more than {_MOST_KEYS} different keys")
+    if len(names) > _MAX_KEYS:
+        raise ValueError(f"{path}: the entries have more than {_MAX_KEYS} different keys")
     columns = columns_of(names)
     check_columns(columns, str(path))
-    for place, entry in entries:
+    for location, entry in entries:
         for name, role, _ in columns:
             if role and isinstance(entry.get(name), list | dict | bool):
-                raise ValueError(f"{place}: {name} must be a single string or number")
-    rows = [Row(place, [_cell(entry.get(name)) for name in names]) for place, entry in entries]
+                raise ValueError(f"{location}: {name} must be a single string or number")
+    rows = [Row(location, [_cell(entry.get(name)) for name in names]) for location, entry in entries]
     if "audio_filepath" in names:
         return Listing("a NeMo manifest", columns, rows, cuts_at_duration=True)
     if {"ID", "wav"} <= set(names):
@@ -46,7 +46,7 @@ def json_listing(path: Path) -> Listing:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, object]]:
-    """NeMo calls its lines ``.json``, so the content decides: lines are each a whole object."""
+    """The entries as ``(location, entry)``. NeMo names its JSON Lines ``.json``, so the content decides the form."""
     starts = [line for _, line in islice(numbered_lines(path), 2)]
     if ending(path) == ".jsonl" or (
         len(starts) == 2 and starts[0].startswith("{") and starts[0].rstrip().endswith("}")
@@ -66,10 +66,10 @@ def _entries(path: Path) -> Iterator[tuple[str, object]]:
         yield from ((f"{path}, entry {number}", entry) for number, entry in enumerate(entries, 1))
 
 
-def _flat(place: str, entry: object) -> dict[str, object]:
-    """Opens SpeechBrain's ``wav: {file, start, stop}``, in samples, and Hugging Face's ``audio: {path}``."""
+def _flat(location: str, entry: object) -> dict[str, object]:
+    """Flatten SpeechBrain's ``wav: {file, start, stop}``, in samples, and Hugging Face's ``audio: {path}``."""
     if not isinstance(entry, dict):
-        raise ValueError(f"{place}: expected a JSON object")
+        raise ValueError(f"{location}: expected a JSON object")
     name = next((name for name in ("wav", "audio") if isinstance(entry.get(name), dict)), None)
     if name is None:
         return entry

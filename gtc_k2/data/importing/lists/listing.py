@@ -29,7 +29,7 @@ def audio_folders(path: Path) -> list[Path]:
 
 
 def listing_cuts(listing: Listing, path: Path, converted: Path, max_skipped_share: float) -> Iterator[Cut]:
-    """Rows that differ in nothing but their transcripts are one utterance, with these as its alternatives."""
+    """The cuts of a list. Rows that differ only in their transcripts are one utterance with alternatives."""
     if not listing.rows:
         raise ValueError(f"{path} has no rows")
     _check_texts(listing)
@@ -65,7 +65,7 @@ def listing_cuts(listing: Listing, path: Path, converted: Path, max_skipped_shar
         return segment_cut(recording, with_alternatives(supervision, texts) if len(texts) > 1 else supervision, channel)
 
     count = 0
-    for cut in usable_cuts([(rows[0].place, rows) for rows in groups], cut_of, max_skipped_share):
+    for cut in usable_cuts([(rows[0].location, rows) for rows in groups], cut_of, max_skipped_share):
         count += 1
         yield cut
     logger.info(
@@ -87,7 +87,7 @@ def _check_texts(listing: Listing) -> None:
         are_files = all(row.cells[index].lower().endswith(_FILE_ENDINGS) for row in rows)
         if rows and (are_files or (may_count and all(row.cells[index].isdecimal() for row in rows))):
             raise ValueError(
-                f"{rows[0].place}: {name} holds {'file names' if are_files else 'numbers'} such as "
+                f"{rows[0].location}: {name} holds {'file names' if are_files else 'numbers'} such as "
                 f"{rows[0].cells[index]!r}; put the transcripts themselves in a column called text"
             )
 
@@ -102,7 +102,7 @@ def _groups(listing: Listing) -> list[list[Row]]:
     for row in listing.rows:
         audio = listing.cell(row, "audio")
         if not audio:
-            raise ValueError(f"{row.place}: the row has no audio path")
+            raise ValueError(f"{row.location}: the row has no audio path")
         has_start = listing.cell(row, "start")
         if not (has_start and (listing.cell(row, "end") or listing.cell(row, "duration"))):
             _check_same_stretch(listing, unbounded.setdefault((audio, listing.cell(row, "channel")), row), row)
@@ -114,16 +114,16 @@ def _groups(listing: Listing) -> list[list[Row]]:
 
 
 def _check_same_stretch(listing: Listing, first: Row, row: Row) -> None:
-    """Two rows that do not say where they start and end must not differ in what could say so."""
+    """Refuse two rows without times on one file if they differ in a cell that could be a time or a channel."""
     for column, earlier, cell in zip(listing.columns, first.cells, row.cells, strict=True):
         if earlier == cell:
             continue
-        may_place = any(is_time_like(value) or value.lower() in SIDES for value in (earlier, cell))
-        if column.role in ("start", "end", "duration") or (column.is_unknown and may_place):
+        may_locate = any(is_time_like(value) or value.lower() in SIDES for value in (earlier, cell))
+        if column.role in ("start", "end", "duration") or (column.is_unknown and may_locate):
             raise ValueError(
-                f"{row.place}: the audio is that of {first.place.rpartition(', ')[2]}, but {column.name or 'a cell'} "
-                "differs; for parts of one file, give the columns start and end, or channel; for alternative "
-                "transcripts, remove that column"
+                f"{row.location}: the audio is that of {first.location.rpartition(', ')[2]}, but "
+                f"{column.name or 'a cell'} differs; for parts of one file, give the columns start and end, or "
+                "channel; for alternative transcripts, remove that column"
             )
 
 
@@ -131,17 +131,17 @@ def _recordings(
     listing: Listing, path: Path, converted: Path, max_skipped_share: float
 ) -> tuple[dict[str, Recording], Path]:
     """The readable recordings by their cells, and the folder that relative paths start from."""
-    places: dict[str, str] = {}
+    locations: dict[str, str] = {}
     for row in listing.rows:
-        places.setdefault(listing.cell(row, "audio"), row.place)
-    paths = {name: _ROOT_VARIABLE.sub("", name) + listing.audio_ending for name in places}
+        locations.setdefault(listing.cell(row, "audio"), row.location)
+    paths = {name: _ROOT_VARIABLE.sub("", name) + listing.audio_ending for name in locations}
     base = base_folder(paths.values(), audio_folders(path))
     hint = (
         f" (relative paths and {{data_root}} start from {path.parent}, from its clips or wavs, from the working "
         "folder, or from the folder above the list)"
     )
     recordings = read_recordings(
-        places,
+        locations,
         lambda name: recording_of(base / paths[name], _ROOT_VARIABLE.sub("", name), converted),
         max_skipped_share,
         hint,
@@ -156,28 +156,28 @@ def _check_ignored_sides(listing: Listing, rows: list[tuple[Row, Recording]]) ->
         is_suspect = multichannel and column.is_unknown and re.search("side|track|chan|mic", column.name, re.I)
         if is_suspect and all(channel_index(row.cells[index], 0) is not None for row in multichannel):
             raise ValueError(
-                f"{multichannel[0].place}: {column.name} may pick a channel; call it channel, or remove it"
+                f"{multichannel[0].location}: {column.name} may pick a channel; call it channel, or remove it"
             )
 
 
 def _channels(listing: Listing, rows: list[tuple[Row, Recording]]) -> dict[tuple[str, str], int]:
     """The index that each channel cell means in its recording. Tools count from 0 or 1, so the column must show it."""
-    labelled = [(row.place, label, recording) for row, recording in rows if (label := listing.cell(row, "channel"))]
+    labelled = [(row.location, label, recording) for row, recording in rows if (label := listing.cell(row, "channel"))]
     labels = defaultdict(set)
     for _, label, recording in labelled:
         labels[recording.id].add(label)
     from_zero = listing.cuts_at_duration or any(listing.cell(row, "channel") == "0" for row in listing.rows)
     from_one = any(label == str(recording.num_channels) != "1" for _, label, recording in labelled)
     channels = {}
-    for place, label, recording in labelled:
+    for location, label, recording in labelled:
         index = channel_index(label, 0 if from_zero else 1)
         if recording.num_channels == 1 and len(labels[recording.id]) == 1 and index in (None, 0, 1):
             continue  # the file holds that side alone
         if index is None:
-            raise ValueError(f"{place}: {label!r} is not a channel, like 0, 1, A, B, left or right")
+            raise ValueError(f"{location}: {label!r} is not a channel, like 0, 1, A, B, left or right")
         if label.isdecimal() and index < recording.num_channels - 1 and not (from_zero or from_one):
             raise ValueError(
-                f"{place}: channel {label} of {recording.id} could count from 0 or from 1; write A for the first "
+                f"{location}: channel {label} of {recording.id} could count from 0 or from 1; write A for the first "
                 "channel and B for the second"
             )
         channels[recording.id, label] = index

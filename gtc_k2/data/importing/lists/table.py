@@ -13,14 +13,16 @@ from gtc_k2.data.importing.lists.cells import PATH_END, SEPARATORS, Lines, split
 from gtc_k2.data.importing.lists.columns import Column, Listing, Row, check_columns, columns_of
 from gtc_k2.data.importing.lists.headerless import ljspeech_listing, path_listing
 from gtc_k2.data.importing.lists.listing import audio_folders, listing_cuts
-from gtc_k2.data.importing.segments import MAX_SKIPPED_SHARE
 from gtc_k2.files import all_lines
+from gtc_k2.skipping import MAX_SKIPPED_SHARE
 
 _LEADING_PATH = re.compile(rf"[^\t]*?{PATH_END}", re.I)
 _TITLE_LINES = 50  # the most that may stand above the header or the first row
 
 
 class _Layout(NamedTuple):
+    """Where a table's rows begin, and how they are divided."""
+
     first_row: int
     separator: str
     columns: list[Column]  # of the header, if there is one
@@ -63,11 +65,11 @@ def _listing(path: Path) -> Listing:
     check_columns(columns, lines[first_row - 1][0])
     names = [column.name for column in columns]
     rows = []
-    for place, cells in split_rows(lines[first_row:], separator, len(columns)):
+    for location, cells in split_rows(lines[first_row:], separator, len(columns)):
         if any(cells[len(columns) :]) or (separator in ",;" and _spills(cells, names)):
-            raise ValueError(f"{place}: there are more cells than columns; quote a text that holds {separator!r}")
+            raise ValueError(f"{location}: there are more cells than columns; quote a text that holds {separator!r}")
         if [cell.strip('"') for cell in cells] != names:  # joined files repeat their header
-            rows.append(Row(place, (cells + [""] * len(columns))[: len(columns)]))
+            rows.append(Row(location, (cells + [""] * len(columns))[: len(columns)]))
     lower = {name.lower() for name in names}
     if {"ID", "wav"} <= set(names) or {"id", "wav", "duration"} <= lower:
         return Listing("a SpeechBrain table", columns, rows, counts_samples="stop" in lower)

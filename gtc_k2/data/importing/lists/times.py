@@ -84,7 +84,7 @@ def check_ignored_columns(listing: Listing, rows: Sequence[tuple[Row, Recording]
     if suspects:
         names = " and ".join(listing.columns[index].name or f"column {index + 1}" for index in sorted(set(suspects)))
         raise ValueError(
-            f"{rows[0][0].place}: {names} may say where the speech is in the audio; call such columns start and end "
+            f"{rows[0][0].location}: {names} may say where the speech is in the audio; call such columns start and end "
             "(in seconds, or start_ms, start_samples), or remove them"
         )
 
