@@ -2,11 +2,12 @@
 
 import atexit
 import gc
+import io
 import logging
-import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 
@@ -16,7 +17,9 @@ from gtc_k2.progress import is_rank_zero
 if TYPE_CHECKING:
     from gtc_k2.config import Config
 
-_READ = "*.json", "*.safetensors", "*.bin", "*.model", "vocab.txt", "merges.txt", "*.tar", "cuts.*"
+_MODEL_FILES = "*.json", "*.safetensors", "*.bin", "*.model", "vocab.txt", "merges.txt"
+
+_Callback = TypeVar("_Callback", bound=Callable[..., object])
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
@@ -29,12 +32,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 class Command(click.Command):
-    """Reports bad input as one line and a non-zero exit."""
+    """A click command that reports bad input in one line, with a non-zero exit status."""
 
-    def invoke(self, ctx: click.Context) -> Any:
-        # Full passes of the collector over torch's modules took a third of the start and the end of a command.
+    def invoke(self, ctx: click.Context) -> object:
+        """Set up logging and output, and run the command."""
+        # Full passes of the collector over torch's modules would take a third of a command's start and end.
         gc.set_threshold(10_000, 10, 100)
         atexit.register(gc.freeze)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does for what the locale cannot encode
         logging.basicConfig(format="%(message)s")
         logging.getLogger("gtc_k2").setLevel(logging.INFO if is_rank_zero() else logging.ERROR)
         try:
@@ -51,25 +57,37 @@ def say(text: object) -> None:
         click.echo(text)
 
 
-def settings_options(command: Any) -> Any:
-    """``--config FILE`` and ``KEY=VALUE``, for `load_config`."""
+def settings_options(command: _Callback) -> _Callback:
+    """A decorator that adds ``--config FILE`` and ``KEY=VALUE``, which are for `load_config`."""
     files = click.option(
         "--config", "config_files", multiple=True, type=EXISTING_FILE, help="YAML settings; repeatable."
     )
     return files(click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command))
 
 
-def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str], config: "Config") -> None:
-    """`check_outputs`, where audio, the files in the settings and those of a model's or Shar folder are inputs too."""
-    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
-    from gtc_k2.experiment.folder import input_files
+def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str | None], config: "Config") -> None:
+    """Refuse to write over an input. None stands for an option that was not given.
 
-    folders = [Path(path) for path in (*inputs, config.model.pretrained) if path and Path(path).is_dir()]
-    within = [
-        file for folder in folders for part in ("", "model/") for name in _READ for file in folder.glob(part + name)
-    ]
-    audio = [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
-    check_outputs(outputs, [*filter(os.path.isfile, inputs), *within, *audio, *input_files(config)])
+    The files that the settings name count as inputs, and so do those of a model's folder or a Shar folder.
+    """
+    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+    from gtc_k2.data.manifests.shar import is_shard
+    from gtc_k2.experiment.folder import input_files
+    from gtc_k2.models.hub import HUB_PREFIX
+
+    paths = [Path(str(name).removeprefix(HUB_PREFIX)) for name in (*inputs, config.model.pretrained) if name]
+    files = [path for path in paths if path.is_file()] + input_files(config)
+    for folder in filter(Path.is_dir, paths):
+        files += matching_files(folder, _MODEL_FILES) + matching_files(folder / "model", _MODEL_FILES)
+        files += [*filter(is_shard, folder.glob("cuts*")), *folder.glob("*.tar")]
+    # No command writes audio, so an audio file is taken for an input without a search through the manifests.
+    files += [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
+    check_outputs(outputs, files)
+
+
+def matching_files(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    """The files in ``folder`` that match any of the glob patterns."""
+    return [path for pattern in patterns for path in folder.glob(pattern)]
 
 
 def recipe_command(main: Callable[..., None]) -> click.Command:

@@ -35,14 +35,14 @@ def doctor(device: str, as_json: bool) -> None:
     from gtc_k2.installation.doctor import examine
 
     click.echo("Checking the engines. The first time, they compile for about half a minute.", err=True)
-    found = examine(device)
+    findings = examine(device)
     sections = {
-        "Versions": [f"{name} {version or 'is not installed'}" for name, version in found.versions.items()],
-        f"Engines on {found.device}": [f"{name}: {state}" for name, state in found.engines.items()],
-        "Optional": found.notes,
-        "Problems": found.problems or ["none"],
+        "Versions": [f"{name} {version or 'is not installed'}" for name, version in findings.versions.items()],
+        f"Engines on {findings.device}": [f"{name}: {state}" for name, state in findings.engines.items()],
+        "Optional": findings.notes,
+        "Problems": findings.problems or ["none"],
     }
     text = "\n".join("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
-    click.echo(json.dumps(asdict(found)) if as_json else text)
-    if found.problems:
+    click.echo(json.dumps(asdict(findings)) if as_json else text)
+    if findings.problems:
         raise SystemExit(1)

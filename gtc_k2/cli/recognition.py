@@ -30,19 +30,24 @@ def pseudo_label(
     from gtc_k2.config import load_config
     from gtc_k2.data.manifests.io import manifest_digest, stream_utterances
     from gtc_k2.inference.loading import load_recognizer
-    from gtc_k2.self_training.pseudo_labels import PseudoLabeller, write_pseudo_labels
+    from gtc_k2.self_training.chunks import write_pseudo_labels
+    from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 
-    share = re.fullmatch(r"(\d+)/(\d+)", part)
-    if not share or not 1 <= int(share[1]) <= int(share[2]):
-        raise ValueError(f"--part must be like 2/4, counted from 1, not {part}")
+    part_index, num_parts = _parse_part(part)
     config = load_config(config_files, overrides)
     check_files([output], [cuts, *models, *config_files], config)
     labeller = PseudoLabeller([load_recognizer(model, config) for model in models], config)
     utterances = stream_utterances(cuts, config.features.allow_commands)
-    complete = write_pseudo_labels(
-        labeller, utterances, manifest_digest(cuts), output, int(share[1]) - 1, int(share[2])
-    )
+    complete = write_pseudo_labels(labeller, utterances, manifest_digest(cuts), output, part_index, num_parts)
     say(output if complete else f"part {part} is done; {output} is written when all parts are")
+
+
+def _parse_part(part: str) -> tuple[int, int]:
+    """The index, counted from 0, and the number of parts in ``I/N``."""
+    match = re.fullmatch(r"(\d+)/(\d+)", part)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise ValueError(f"--part must be like 2/4, counted from 1, not {part}")
+    return int(match[1]) - 1, int(match[2])
 
 
 @click.command(cls=Command)
@@ -64,7 +69,8 @@ def decode(model: str, cuts: Path, output: Path, config_files: list[Path], overr
     from gtc_k2.inference.transcribe import transcribe
     from gtc_k2.skipping import Skipped
 
-    config, skipped = load_config(config_files, overrides), Skipped()
+    config = load_config(config_files, overrides)
+    skipped = Skipped()
     check_files([output], [cuts, model, *config_files], config)
     utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
     recognizer = load_recognizer(model, config)
@@ -106,7 +112,8 @@ def align(
         raise ValueError("give at least one of --output, --ctm and --textgrids")
     if output:
         check_manifest_name(output)
-    config, skipped = load_config(config_files, overrides), Skipped()
+    config = load_config(config_files, overrides)
+    skipped = Skipped()
     check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
     utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
     aligned = align_utterances(load_recognizer(model, config), utterances, config, skipped)
@@ -116,4 +123,5 @@ def align(
         write_ctm(ctm, aligned)
     if textgrids:
         write_textgrids(textgrids, aligned)
+    # The list goes beside the first output, and a folder such as "." has its name only when it is resolved.
     skipped.report(first_output.resolve() if first_output is textgrids else first_output)

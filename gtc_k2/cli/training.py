@@ -5,7 +5,28 @@ from pathlib import Path
 
 import click
 
-from gtc_k2.cli.common import FOLDER, SOURCE, Command, exp_dir_option, json_option, say, settings_options
+from gtc_k2.cli.common import (
+    FOLDER,
+    SOURCE,
+    Command,
+    check_files,
+    exp_dir_option,
+    json_option,
+    matching_files,
+    say,
+    settings_options,
+)
+
+# What a run writes into its folder. A finished model is never replaced, so it may well be an input.
+_RUN_FILES = "experiment.json", "report.html", "audio_digests.safetensors"
+_TRAINING_FILES = *_RUN_FILES, "training.json", "checkpoint.safetensors"
+_STAGE_FOLDERS = "seed", "teacher-*", "gtc", "one_best", "*-round-*"
+_SELF_TRAINING_FILES = (
+    *_RUN_FILES,
+    "results.json",
+    "pseudo_labels.jsonl.gz",
+    *(f"{stage}/{name}" for stage in _STAGE_FOLDERS for name in (*_TRAINING_FILES, "test.txt")),
+)
 
 
 @click.command(cls=Command)
@@ -30,6 +51,7 @@ def train(
     from gtc_k2.training import trainer
 
     config = load_config(config_files, overrides)
+    check_files(matching_files(exp_dir, _TRAINING_FILES), [*cuts, *config_files], config)
     corpus = Corpus(cut for path in cuts for cut in stream_utterances(path, config.features.allow_commands))
     trainer.train(config, corpus, exp_dir, load_tokenizer(tokens_from, config) if tokens_from else None)
     process_group().on_rank_zero(lambda: write_report(exp_dir, config, corpus))
@@ -64,12 +86,16 @@ def self_train(
     from gtc_k2.self_training import pipeline as self_training
 
     config = load_config(config_files, overrides)
-    known, unknown, tested = (
-        stream_utterances(path, config.features.allow_commands) if path else []
-        for path in (transcribed, untranscribed, test)
+    manifests = transcribed, untranscribed, test
+    check_files(matching_files(exp_dir, _SELF_TRAINING_FILES), [*manifests, *config_files], config)
+    transcribed_cuts, untranscribed_cuts, test_cuts = (
+        stream_utterances(path, config.features.allow_commands) if path else [] for path in manifests
     )
-    results = self_training.self_train(config, known, unknown, tested, exp_dir)
-    say(json.dumps(results) if as_json else results_table(results) if test else exp_dir / "gtc")
+    results = self_training.self_train(config, transcribed_cuts, untranscribed_cuts, test_cuts, exp_dir)
+    if as_json:
+        say(json.dumps(results))
+    else:
+        say(results_table(results) if test else exp_dir / "gtc")
 
 
 @click.command(cls=Command)

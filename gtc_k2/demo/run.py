@@ -1,4 +1,4 @@
-"""What ``gtc-k2 demo`` does."""
+"""The steps of ``gtc-k2 demo``: synthesise a corpus, self-train on it, and draw a confusion network."""
 
 import logging
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def run_demo(folder: Path, config_files: Sequence[Path], overrides: Sequence[str]) -> str:
-    """Run the demo in ``folder``, and return its report."""
+    """Run the demo in ``folder``, and return the summary to print."""
     if not find_spec("espeakng_loader"):
         raise ImportError("the demo needs its extra: pip install '.[demo]' in the gtc-k2 checkout")
     from gtc_k2.demo.corpus import PARTS, make_part
@@ -33,11 +33,12 @@ def run_demo(folder: Path, config_files: Sequence[Path], overrides: Sequence[str
 
 
 def _draw_a_network(folder: Path, config: Config) -> Path:
-    """Draw one of the more uncertain pseudo-labels."""
+    """Draw the confusion network of one of the more uncertain pseudo-labels."""
+    path = folder / "network.png"
     samples = LabelStatistics.of(stream_utterances(folder / PSEUDO_LABELS_FILE), config.labels).samples()
-    for utterance, network in list(samples.values())[-1:]:
-        with atomic(folder / "network.png") as temporary:
-            plot_network(network, title=f"What the seed model heard in {name_of(utterance)}").savefig(
-                temporary, dpi=150
-            )
-    return folder / "network.png"
+    if samples:
+        utterance, network = list(samples.values())[-1]
+        figure = plot_network(network, title=f"The seed model's hypotheses for {name_of(utterance)}")
+        with atomic(path) as temporary:
+            figure.savefig(temporary, dpi=150)
+    return path

@@ -1,32 +1,37 @@
 """Synthetic speech from the eSpeak NG library that ``espeakng-loader`` ships."""
 
 import ctypes
+import os
 from functools import cache
 
 import espeakng_loader
 import numpy as np
 
 # From eSpeak NG's speak_lib.h.
-_SYNCHRONOUS_OUTPUT, _DO_NOT_EXIT, _CHARACTER_POSITION, _UTF8 = 2, 0x8000, 1, 1
-_RATE, _PITCH = 1, 3
+_SYNCHRONOUS_OUTPUT = 2
+_DO_NOT_EXIT = 0x8000
+_CHARACTER_POSITION = 1
+_UTF8 = 1
+_RATE = 1
+_PITCH = 3
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p)
 
 
 class Synthesiser:
-    """The library has one global state, so take the instance from `synthesiser`."""
+    """eSpeak NG's speech synthesiser. The library has one global state, so take the instance from `synthesiser`."""
 
     def __init__(self) -> None:
         self._library = ctypes.CDLL(espeakng_loader.get_library_path())
         data = espeakng_loader.get_data_path()
-        self.sample_rate: int = self._library.espeak_Initialize(_SYNCHRONOUS_OUTPUT, 0, data.encode(), _DO_NOT_EXIT)
+        self.sample_rate: int = self._library.espeak_Initialize(_SYNCHRONOUS_OUTPUT, 0, os.fsencode(data), _DO_NOT_EXIT)
         if self.sample_rate <= 0:
             raise OSError(f"eSpeak NG could not load its data from {data}")
         self._chunks: list[np.ndarray] = []
-        self._callback = _CALLBACK(self._receive)  # kept, or it would be freed while the library holds it
+        self._callback = _CALLBACK(self._receive)  # without a reference it would be freed while in use
         self._library.espeak_SetSynthCallback(self._callback)
 
     def speak(self, text: str, voice: str, words_per_minute: int, pitch: int) -> np.ndarray:
-        """Samples in [-1, 1]. ``pitch`` goes from 0 to 100."""
+        """The samples of ``text``, in [-1, 1]. ``pitch`` goes from 0 to 100."""
         if self._library.espeak_SetVoiceByName(voice.encode()) != 0:
             raise OSError(f"eSpeak NG has no voice {voice}")
         self._library.espeak_SetParameter(_RATE, words_per_minute, 0)
@@ -47,4 +52,5 @@ class Synthesiser:
 
 @cache
 def synthesiser() -> Synthesiser:
+    """The process's one `Synthesiser`."""
     return Synthesiser()

@@ -1,4 +1,4 @@
-"""Times and confidences for the words and tokens of utterances."""
+"""Forced alignment of utterances: the times and confidences of their words and tokens."""
 
 import math
 from dataclasses import replace
@@ -21,16 +21,21 @@ from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import Skipped
 
-_LATE_STEP = 10**9  # at which penalties have their final values
+_LATE_STEP = 10**9  # a training step at which all scheduled penalties have their final values
 
 
 def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config, skipped: Skipped) -> list[Cut]:
-    """Copies with ``word`` and ``token`` alignments. An unusable utterance is noted in ``skipped``, and has none."""
+    """Copies of the utterances with ``word`` and ``token`` alignments.
+
+    An unusable utterance is noted in ``skipped``, and its copy has no alignment.
+    """
     labeller = Labeller(recognizer.tokenizer, derived.with_markup(config, utterances).labels)
     derived.log_markup(utterances, labeller)
     topology = replace(config.topology, merge_repeated=recognizer.merge_repeated).options(recognizer.tokenizer)
-    aligned, labels = [_with_timings(utterance, {}) for utterance in utterances], {}
-    for index, supervision in enumerate(map(supervision_of, aligned)):  # before the model spends any time
+    aligned = [_with_timings(utterance, {}) for utterance in utterances]
+    labels = {}
+    # The labels come first, so that a corpus of bad transcripts fails before the acoustic model runs.
+    for index, supervision in enumerate(map(supervision_of, aligned)):
         with skipped.catching(supervision.id):
             labels[index] = labeller(supervision, _LATE_STEP)
     skipped.check(len(aligned), config.max_skipped_share)
@@ -40,22 +45,23 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
         for positions, log_probs, lengths in batches:
             indexes = [usable[position] for position in positions]
             graphs = GraphBatch.join([labels.pop(index) for index in indexes], **topology)
-            for index, path in zip(indexes, align(log_probs, graphs, lengths), strict=True):
+            for index, alignment in zip(indexes, align(log_probs, graphs, lengths), strict=True):
                 with skipped.catching(name_of(aligned[index])):
-                    aligned[index] = _timed(aligned[index], path, labeller, recognizer)
+                    aligned[index] = _with_alignment(aligned[index], alignment, labeller, recognizer)
             skipped.check(len(aligned), config.max_skipped_share)
             bar.update(len(indexes))
     skipped.check(len(aligned), config.max_skipped_share)
     return aligned
 
 
-def _timed(utterance: Cut, path: Alignment, labeller: Labeller, recognizer: Recognizer) -> Cut:
-    if path.score == -math.inf:
+def _with_alignment(utterance: Cut, alignment: Alignment, labeller: Labeller, recognizer: Recognizer) -> Cut:
+    if alignment.score == -math.inf:
         raise TooFewFrames(f"utterance {name_of(utterance)} has too few frames for its transcript")
-    words = path.grouped(labeller.word_spans(supervision_of(utterance), [span.label for span in path.tokens]))
-    levels = zip(LEVELS, (words, path.tokens), strict=True)
+    tokens = [int(span.label) for span in alignment.tokens]
+    words = alignment.grouped(labeller.word_spans(supervision_of(utterance), tokens))
+    levels = zip(LEVELS, (words, alignment.tokens), strict=True)
     return _with_timings(
-        utterance, {level: [_item(span, utterance, recognizer) for span in spans] for level, spans in levels}
+        utterance, {level: [_alignment_item(span, utterance, recognizer) for span in spans] for level, spans in levels}
     )
 
 
@@ -66,15 +72,14 @@ def _with_timings(utterance: Cut, timings: dict[str, list[AlignmentItem]]) -> Cu
     return with_supervision(utterance, replace(supervision, alignment=others | timings or None))
 
 
-def _item(span: Span, utterance: Cut, recognizer: Recognizer) -> AlignmentItem:
-    """A wildcard is written with what it covered, as in ``<*two_three>``."""
+def _alignment_item(span: Span, utterance: Cut, recognizer: Recognizer) -> AlignmentItem:
+    """A span in seconds of its recording. A wildcard is written with what it covered, as in ``<*two_three>``."""
     tokenizer = recognizer.tokenizer
     symbol = label_name(span.label, tokenizer.symbols)
     if not isinstance(span.label, str) and span.label >= RESERVED:
         symbol = f"<*{'_'.join(tokenizer.decode(span.covered).split())}>"
-    start, end = (
-        round(min(frame * recognizer.frame_seconds, utterance.duration), 4) for frame in (span.start, span.end)
-    )
+    start = round(min(span.start * recognizer.frame_seconds, utterance.duration), 4)
+    end = round(min(span.end * recognizer.frame_seconds, utterance.duration), 4)
     return AlignmentItem(
         symbol, round(recording_offset(utterance) + start, 4), round(end - start, 4), round(span.confidence, 4)
     )

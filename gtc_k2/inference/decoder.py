@@ -1,4 +1,4 @@
-"""The search that a configuration asks for, ready for one recogniser."""
+"""The decoder that the ``search`` settings describe, for one recogniser."""
 
 import logging
 import math
@@ -27,22 +27,22 @@ from gtc_k2.tokenizers.lexicons import OpenLexicon, pronunciation_lexicon, word_
 
 logger = logging.getLogger(__name__)
 
-_WIDE_BEAM = 1000
-_MOST_UNITS_IN_WORD = 32
+_MIN_RETRY_BEAM = 1000
+_MAX_UNITS_PER_WORD = 32
 
 
 class Decoder:
-    """A decoder: the greedy, beam or lattice search that the settings choose, with their grammar."""
+    """The greedy, beam or lattice search that the settings choose, with its lexicon and language model."""
 
     def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
         self.tokenizer = recognizer.tokenizer
-        self._merge = recognizer.merge_repeated
+        self._merge_repeated = recognizer.merge_repeated
         self._grammar = make_grammar(self.tokenizer, config)
         self._open_lexicon = OpenLexicon(self.tokenizer)
-        self._greedy = partial(greedy_search, merge_repeated=self._merge)
+        self._greedy = partial(greedy_search, merge_repeated=self._merge_repeated)
         self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
-        # For an utterance that ends while every prefix of the beam is inside a word.
-        self._wider_beam = max(config.beam, _WIDE_BEAM) if config.method == "beam" else None
+        # An utterance that ends while every prefix of the beam is inside a word is searched again.
+        self._retry_beam = max(config.beam, _MIN_RETRY_BEAM) if config.method == "beam" else None
         if config.method == "greedy" and self._grammar is not None:
             raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
         if config.method == "beam":
@@ -53,65 +53,71 @@ class Decoder:
                 grammar=self._grammar,
                 margin=config.margin or math.inf,
                 exact=config.exact,
-                merge_repeated=self._merge,
+                merge_repeated=self._merge_repeated,
             )
         elif config.method == "lattice":
-            decoder = LatticeDecoder(
+            lattice_decoder = LatticeDecoder(
                 self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}),
                 cache_dir=config.cache_dir,
                 search_beam=config.search_beam,
                 output_beam=config.lattice_beam,
-                merge_repeated=self._merge,
+                merge_repeated=self._merge_repeated,
             )
-            self._search = partial(decoder.search, nbest=nbest)
+            self._search = partial(lattice_decoder.search, nbest=nbest)
 
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
         """Each utterance's hypotheses. Where a grammar leaves none, the greedy one stands in, with a warning."""
-        lists = self._search(log_probs, lengths)
-        if self._wider_beam and (lost := [item for item, hypotheses in enumerate(lists) if not hypotheses]):
-            again = self._search(log_probs[lost], lengths[lost], beam=self._wider_beam)
-            for item, hypotheses in zip(lost, again, strict=True):
-                lists[item] = hypotheses
-        if self._grammar is None:
-            lists = [[Hypothesis(h.tokens, h.score) for h in hypotheses] for hypotheses in lists]
-        if all(lists):
-            return lists
-        logger.warning("%d utterances have no hypothesis under the grammar; a wider beam may help", lists.count([]))
-        return [
-            hypotheses or fallback for hypotheses, fallback in zip(lists, self._greedy(log_probs, lengths), strict=True)
-        ]
+        nbest_lists = self._search(log_probs, lengths)
+        failed = [item for item, hypotheses in enumerate(nbest_lists) if not hypotheses]
+        if failed and self._retry_beam:
+            retried = self._search(log_probs[failed], lengths[failed], beam=self._retry_beam)
+            for item, hypotheses in zip(failed, retried, strict=True):
+                nbest_lists[item] = hypotheses
+        if self._grammar is None:  # the "words" of a lattice are then only token ids
+            nbest_lists = [[Hypothesis(entry.tokens, entry.score) for entry in nbest] for nbest in nbest_lists]
+        if all(nbest_lists):
+            return nbest_lists
+        message = "%d utterances have no hypothesis under the grammar; a wider beam may help"
+        logger.warning(message, nbest_lists.count([]))
+        fallbacks = self._greedy(log_probs, lengths)
+        return [hypotheses or fallback for hypotheses, fallback in zip(nbest_lists, fallbacks, strict=True)]
 
     def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
-        """The exact score of each text for ``[frames, classes]``, or -inf for one that this search cannot find."""
-        spelled: dict[int, tuple[Label, float]] = {}
+        """The exact score of each text under ``[frames, classes]``, or -inf if this decoder cannot produce it."""
+        spelled: dict[int, tuple[Label, float]] = {}  # each text's tokens, and its score in the grammar
         for index, text in enumerate(texts):
             with suppress(ValueError):
                 if self._grammar is None:
                     spelled[index] = self._open_lexicon.spell(split_words(text)), 0.0
                 else:
-                    spelled[index] = self._grammar.spelled(self._words(text))
+                    spelled[index] = self._grammar.spelled(self._split_into_words(text))
         scores = np.full(len(texts), -np.inf)
         if spelled:
-            labels, gains = zip(*spelled.values(), strict=True)
-            scores[list(spelled)] = label_scores(log_probs, labels, merge_repeated=self._merge) + gains
+            labels, grammar_scores = zip(*spelled.values(), strict=True)
+            scores[list(spelled)] = (
+                label_scores(log_probs, labels, merge_repeated=self._merge_repeated) + grammar_scores
+            )
         return scores
 
     @cached_property
     def _words_by_units(self) -> dict[tuple[str, ...], str]:
         return {tuple(split_units(word)): word for word in (self._grammar.words if self._grammar else [])}
 
-    def _words(self, text: str) -> list[str]:
+    def _split_into_words(self, text: str) -> list[str]:
         """The grammar's words in ``text``.
 
-        Spaces do not mark them where a word holds one or the script has none. Then they are the fewest that fit.
+        Spaces do not mark the words where a word holds a space or the script has none. The text is then split into
+        the fewest words that cover it::
+
+            fewest[end] = the shortest of fewest[start] + [word], over the words that equal units[start:end]
         """
         words = split_words(text)
         if all(self._words_by_units.get(tuple(split_units(word))) == word for word in words):
             return words
         units = split_units(text)
-        fewest: dict[int, list[str]] = {0: []}  # by the number of units that they cover
+        fewest: dict[int, list[str]] = {0: []}
         for end in range(1, len(units) + 1):
-            for start in range(max(end - _MOST_UNITS_IN_WORD, 0), end):
+            for start in range(max(end - _MAX_UNITS_PER_WORD, 0), end):
                 word = self._words_by_units.get(tuple(units[start:end]))
                 if word and start in fewest and (end not in fewest or len(fewest[start]) + 1 < len(fewest[end])):
                     fewest[end] = [*fewest[start], word]

@@ -1,7 +1,10 @@
-"""New and stored recognisers, ours and Hugging Face's."""
+"""Making a new recogniser, and loading a stored one of ours or of Hugging Face."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import torch
 
 from gtc_k2.config import Config
 from gtc_k2.data.features.filterbanks import Filterbanks
@@ -9,6 +12,7 @@ from gtc_k2.data.labeller import vocabulary_texts
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.experiment.checkpoints import load_tensors, load_weights
+from gtc_k2.experiment.folder import EXPERIMENT_FILE
 from gtc_k2.experiment.process_group import choose_device
 from gtc_k2.files import AnyPath
 from gtc_k2.inference.pretrained.recognizer import load_pretrained, load_pretrained_tokenizer
@@ -36,7 +40,7 @@ def choose_tokenizer(config: Config, corpus: Corpus) -> Tokenizer:
 
 
 def new_recognizer(config: Config, tokenizer: Tokenizer) -> Recognizer:
-    """The model before training, on its device."""
+    """The recogniser that training starts from, on its device."""
     if config.model.pretrained:
         recognizer = load_pretrained(config.model.pretrained.removeprefix(HUB_PREFIX), config)
         if recognizer.tokenizer.fingerprint != tokenizer.fingerprint or not config.topology.merge_repeated:
@@ -48,60 +52,66 @@ def new_recognizer(config: Config, tokenizer: Tokenizer) -> Recognizer:
     model = make_model(config.model, filterbanks.size, len(tokenizer.symbols), mostly_blank)
     model.to(choose_device(config.device))
     halvings, layers = depths(config.model)  # a model file must not depend on what a later release would choose
-    shape = replace(config.model, halvings=halvings, layers=layers)
-    return Recognizer(shape, filterbanks, model, tokenizer, config.topology.merge_repeated)
+    model_config = replace(config.model, halvings=halvings, layers=layers)
+    return Recognizer(model_config, filterbanks, model, tokenizer, config.topology.merge_repeated)
 
 
 def load_recognizer(source: AnyPath, config: Config | None = None) -> Recognizer:
     """Load a model file, the model in an experiment folder, a Hugging Face model's folder, or ``hf:NAME``.
 
     Args:
-        source: As above.
+        source: The file, the folder or the name.
         config: Gives the device, by default the CPU. A model of your own class needs ``model.module`` here again,
             since a file is never trusted to name the code that is run. ``model.blank`` and ``model.language`` apply
             to a Hugging Face model.
     """
     config = config or Config(device="cpu")
-    pretrained, file = _located(source)
-    if pretrained:
+    if pretrained := _pretrained_name(source):
         return load_pretrained(pretrained, config)
-    weights, stored = _stored_model(file)
-    shape, filterbanks = ModelConfig(**stored["model"]), Filterbanks(**stored["features"])
-    if shape.module and not config.model.module:
-        raise ValueError(f"{file} was trained with model.module={shape.module}; pass that setting to run its code")
-    shape.module = shape.module and config.model.module
-    tokenizer = tokenizer_from_json(stored["tokenizer"])
-    model = make_model(shape, filterbanks.size, len(tokenizer.symbols))
+    file = _model_file(source)
+    weights, description = _read_model_file(file)
+    model_config = ModelConfig(**description["model"])
+    filterbanks = Filterbanks(**description["features"])
+    if model_config.module and not config.model.module:
+        raise ValueError(
+            f"{file} was trained with model.module={model_config.module}; pass that setting to run its code"
+        )
+    model_config.module = model_config.module and config.model.module
+    tokenizer = tokenizer_from_json(description["tokenizer"])
+    model = make_model(model_config, filterbanks.size, len(tokenizer.symbols))
     load_weights(model, weights, file)
-    return Recognizer(
-        shape, filterbanks, model.to(choose_device(config.device)).eval(), tokenizer, stored["merge_repeated"]
-    )
+    model.to(choose_device(config.device)).eval()
+    return Recognizer(model_config, filterbanks, model, tokenizer, description["merge_repeated"])
 
 
 def load_tokenizer(source: AnyPath, config: Config | None = None) -> Tokenizer:
     """The tokenizer of whatever `load_recognizer` takes. ``config`` gives ``model.blank`` and ``model.language``."""
-    pretrained, file = _located(source)
-    if pretrained:
+    if pretrained := _pretrained_name(source):
         return load_pretrained_tokenizer(pretrained, config.model if config else ModelConfig())
-    return tokenizer_from_json(_stored_model(file)[1]["tokenizer"])
+    _, description = _read_model_file(_model_file(source))
+    return tokenizer_from_json(description["tokenizer"])
 
 
-def _located(source: AnyPath) -> tuple[str | None, Path]:
-    """The name of a pretrained model, or else one of our files."""
-    path = Path(source)
+def _pretrained_name(source: AnyPath) -> str | None:
+    """The hub name or the folder of the Hugging Face model at ``source``, or None if the model is one of ours."""
     if str(source).startswith(HUB_PREFIX):
-        return str(source).removeprefix(HUB_PREFIX), path
-    for folder in (path, path / PRETRAINED_FOLDER):
-        if (folder / "config.json").exists():
-            return str(folder), path
-    file = path / MODEL_FILE if path.is_dir() else path
+        return str(source).removeprefix(HUB_PREFIX)
+    path = Path(source)
+    if (path / PRETRAINED_FOLDER / "config.json").exists():
+        return str(path / PRETRAINED_FOLDER)
+    is_experiment = (path / EXPERIMENT_FILE).exists()  # where a config.json is the user's file of settings
+    return str(path) if (path / "config.json").exists() and not is_experiment else None
+
+
+def _model_file(source: AnyPath) -> Path:
+    file = Path(source, MODEL_FILE) if Path(source).is_dir() else Path(source)
     if not file.exists():
         raise ValueError(f"there is no finished model at {source}; name one on the Hugging Face hub as hf:OWNER/NAME")
-    return None, file
+    return file
 
 
-def _stored_model(file: Path) -> tuple[dict, dict]:
-    weights, stored = load_tensors(file)
-    if "model" not in stored:
+def _read_model_file(file: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+    weights, description = load_tensors(file)
+    if "model" not in description:
         raise ValueError(f"{file} belongs to an unfinished run; run the same command again to finish it")
-    return weights, stored
+    return weights, description

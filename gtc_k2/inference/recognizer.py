@@ -1,10 +1,11 @@
-"""A model with the features and tokens that it was trained on."""
+"""A recogniser: an acoustic model with the front end and the tokenizer that it was trained with."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 from lhotse.cut import Cut
@@ -14,6 +15,7 @@ from gtc_k2.data.features.filterbanks import FrontEnd, padded
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.sampling import by_duration
 from gtc_k2.experiment.checkpoints import save_tensors
+from gtc_k2.files import AnyPath
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.skipping import Skipped
 from gtc_k2.tokenizers.base import Tokenizer
@@ -21,7 +23,11 @@ from gtc_k2.tokenizers.base import Tokenizer
 
 @dataclass(eq=False)
 class Recognizer:
-    """Make it with `train` or `load_recognizer`."""
+    """An acoustic model with its front end and its tokenizer, as `train` and `load_recognizer` return it.
+
+    ``model`` is the torch module, and ``config`` holds its settings. ``front_end(cut)`` gives a cut's
+    ``[frames, size]`` features. ``merge_repeated`` says whether equal neighbouring frames are one token, as in CTC.
+    """
 
     config: ModelConfig
     front_end: FrontEnd
@@ -29,32 +35,40 @@ class Recognizer:
     tokenizer: Tokenizer
     merge_repeated: bool
 
-    def save(self, path: Path) -> None:
+    def save(self, path: AnyPath) -> None:
+        """Write the recogniser to ``path``, from which `load_recognizer` reads it."""
         features = {"filters": self.front_end.size, "sample_rate": self.front_end.sample_rate}
         description = {"model": asdict(self.config), "features": features, "tokenizer": self.tokenizer.to_json()}
-        save_tensors(path, self.model.state_dict(), description | {"merge_repeated": self.merge_repeated})
+        save_tensors(Path(path), self.model.state_dict(), description | {"merge_repeated": self.merge_repeated})
 
     @property
     def device(self) -> torch.device:
+        """The device that the acoustic model is on."""
         return next(self.model.parameters()).device
 
     @property
     def subsampling(self) -> int:
-        return self.model.subsampling  # type: ignore[return-value]
+        """The number of feature frames for each output frame."""
+        return cast(int, self.model.subsampling)
 
     @property
     def frame_seconds(self) -> float:
+        """The duration of an output frame."""
         return self.front_end.frame_seconds * self.subsampling
 
     def augmenter(self, config: AugmentConfig) -> Augmenter:
+        """The augmentations of ``config``, adapted to this front end's features."""
         return Augmenter(self.front_end.augmentation(config))
 
     def digest(self) -> str:
-        """Changes with the weights."""
+        """A short hash of the acoustic model's weights."""
         return weights_digest(self.model.state_dict().values())
 
     def log_probs(self, features: Sequence[torch.Tensor], dropout: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
-        """``[batch, frames, classes]`` and the lengths, for what the front end gave."""
+        """The ``[batch, frames, classes]`` log probabilities and their lengths, without gradients.
+
+        ``features`` holds the front end's output for each utterance. With ``dropout``, the dropout layers are on.
+        """
         if dropout:
             for module in self.model.modules():
                 module.training = isinstance(module, torch.nn.Dropout)
@@ -69,9 +83,10 @@ class Recognizer:
     def scored_batches(
         self, utterances: Sequence[Cut], batch_seconds: float, skipped: Skipped | None = None
     ) -> Iterator[tuple[list[int], torch.Tensor, torch.Tensor]]:
-        """Batches of similar durations: indexes into ``utterances``, log probabilities and lengths.
+        """Run the acoustic model on batches of utterances of similar durations, and of ``batch_seconds`` in all.
 
-        An utterance that cannot be read is an error, unless there is ``skipped`` to note it in.
+        Each batch is the indexes into ``utterances``, the log probabilities and the lengths. An utterance that
+        cannot be read is an error, unless there is a ``skipped`` to note it in.
         """
         for indexes in by_duration([utterance.duration for utterance in utterances], batch_seconds):
             features = {}
@@ -84,6 +99,7 @@ class Recognizer:
 
 
 def weights_digest(tensors: Iterable[torch.Tensor]) -> str:
+    """A short hash of the tensors' values."""
     digest = hashlib.sha256()
     for tensor in tensors:
         digest.update(tensor.detach().cpu().numpy().tobytes())

@@ -1,4 +1,4 @@
-"""Transcripts of utterances."""
+"""Decoding utterances to their best transcripts."""
 
 from collections.abc import Sequence
 
@@ -25,12 +25,14 @@ def transcribe(
 
     Utterances that cannot be read are logged, noted in ``skipped`` and left out, up to ``max_skipped_share``.
     """
+    # Empty texts first refuse an id that occurs twice, and keep the order of the utterances.
     texts = by_name((f"cut {utterance.id}", name_of(utterance), "") for utterance in utterances)
-    search, skipped = Decoder(recognizer, config, 1), skipped or Skipped()
+    decoder = Decoder(recognizer, config, nbest=1)
+    skipped = skipped or Skipped()
     with progress_bar("decoding", total=len(utterances)) as bar:
         for indexes, log_probs, lengths in recognizer.scored_batches(utterances, config.batch_seconds, skipped):
             skipped.check(len(utterances), max_skipped_share)
-            for index, (best,) in zip(indexes, search(log_probs, lengths), strict=True):
+            for index, (best,) in zip(indexes, decoder(log_probs, lengths), strict=True):
                 texts[name_of(utterances[index])] = text_of(best, recognizer.tokenizer)
             bar.update(len(indexes))
     skipped.check(len(utterances), max_skipped_share)

@@ -1,4 +1,4 @@
-"""A check of one engine on this machine."""
+"""A check of one engine's results on this machine, for the doctor."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,41 +16,46 @@ _CLASSES = 30
 
 
 def disagreement(engine: str, device: torch.device) -> float:
-    """The largest difference from torch's CTC in float64, and on networks from the fused engine on the CPU.
+    """The largest difference from torch's CTC in float64 and, on confusion networks, from the fused CPU engine.
 
     Losses and best paths' scores are compared by their ratios, and gradients as they are.
     """
-    generator, differences = torch.Generator().manual_seed(0), []
+    generator = torch.Generator().manual_seed(0)
+    differences = []
     for frames, tokens in _SHAPES:
         logits = 3 * torch.randn(3, frames, _CLASSES, generator=generator)
         targets = torch.randint(1, _CLASSES, (3, tokens), generator=generator)
-        lengths, counts = [frames * 3 // 4, frames, frames - 1], [tokens - 1, tokens, tokens // 2]
-        networks = [confusion_network([own, own[1:], own[:-2] + own[:2]], [0, -1, -2]) for own in targets.tolist()]
+        lengths = [frames * 3 // 4, frames, frames - 1]
+        target_lengths = [tokens - 1, tokens, tokens // 2]
+        networks = [confusion_network([ids, ids[1:], ids[:-2] + ids[:2]], [0, -1, -2]) for ids in targets.tolist()]
         ctc: dict[str, Any] = {
             "targets": targets,
             "input_lengths": lengths,
-            "target_lengths": counts,
+            "target_lengths": target_lengths,
             "reduction": "sum",
         }
         gtc = partial(gtc_loss, graphs=networks, input_lengths=lengths)
         differences += _differences(
-            _result(partial(ctc_loss, engine=engine, **ctc), logits.transpose(0, 1).to(device)),
-            _result(partial(torch.nn.functional.ctc_loss, **ctc), logits.transpose(0, 1).double()),
+            _loss_and_gradient(partial(ctc_loss, engine=engine, **ctc), logits.transpose(0, 1).to(device)),
+            _loss_and_gradient(partial(torch.nn.functional.ctc_loss, **ctc), logits.transpose(0, 1).double()),
         )
         differences += _differences(
-            _result(partial(gtc, engine=engine), logits.to(device)), _result(partial(gtc, engine="fused"), logits)
+            _loss_and_gradient(partial(gtc, engine=engine), logits.to(device)),
+            _loss_and_gradient(partial(gtc, engine="fused"), logits),
         )
         if engine == "cuda":
-            paths = (align(logits.to(device), networks, lengths, engine=own) for own in (engine, "fused"))
-            differences += [abs(own.score / other.score - 1) for own, other in zip(*paths, strict=True)]
+            paths = (align(logits.to(device), networks, lengths, engine=name) for name in (engine, "fused"))
+            differences += [abs(path.score / expected.score - 1) for path, expected in zip(*paths, strict=True)]
     return torch.tensor(differences).max().item()  # unlike Python's, torch's maximum keeps a NaN
 
 
-def _result(loss: Callable[[torch.Tensor], torch.Tensor], logits: torch.Tensor) -> tuple[float, torch.Tensor]:
+def _loss_and_gradient(
+    loss: Callable[[torch.Tensor], torch.Tensor], logits: torch.Tensor
+) -> tuple[float, torch.Tensor]:
     leaf = logits.detach().requires_grad_()
     value = loss(leaf.log_softmax(2))
     return value.item(), torch.autograd.grad(value, leaf)[0].cpu()
 
 
-def _differences(found: tuple[float, torch.Tensor], expected: tuple[float, torch.Tensor]) -> list[float]:
-    return [abs(found[0] / expected[0] - 1), (found[1] - expected[1]).abs().max().item()]
+def _differences(actual: tuple[float, torch.Tensor], expected: tuple[float, torch.Tensor]) -> list[float]:
+    return [abs(actual[0] / expected[0] - 1), (actual[1] - expected[1]).abs().max().item()]

@@ -7,13 +7,17 @@ from gtc_k2.models.config import ModelConfig
 
 
 class Conformer(nn.Module):
-    """Positions are sinusoids added once. Layer norm stands in for batch norm, so padding changes nothing."""
+    """A Conformer acoustic model, whose ``halvings`` strided convolutions do the subsampling.
+
+    Sinusoidal positions are added once. Layer norm stands in for batch norm, so that padding changes nothing.
+    """
 
     def __init__(self, config: ModelConfig, filters: int, classes: int, halvings: int, layers: int) -> None:
         super().__init__()
         if config.width % (2 * config.heads):
             raise ValueError(f"model.width ({config.width}) must be a multiple of twice model.heads ({config.heads})")
-        self.subsampling, width = 2**halvings, config.width
+        self.subsampling = 2**halvings
+        width = config.width
         self.stem = nn.ModuleList(nn.Conv2d(width if index else 1, width, 3, 2, 1) for index in range(halvings))
         self.projection = nn.Linear(width * -(-filters // self.subsampling), width)
         self.dropout = nn.Dropout(config.dropout)
@@ -38,11 +42,15 @@ class Conformer(nn.Module):
 
 
 class _Block(nn.Module):
+    """A Conformer block: half a feed-forward module, self-attention, a convolution module, and the other half."""
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width = config.width
-        self.before, self.after = _feed_forward(config), _feed_forward(config)
-        self.attention_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.before = _feed_forward(config)
+        self.after = _feed_forward(config)
+        self.attention_norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
         self.attention = nn.MultiheadAttention(width, config.heads, config.dropout, batch_first=True)
         self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
         self.depthwise = nn.Conv1d(width, width, config.kernel, padding=config.kernel // 2, groups=width)
@@ -60,6 +68,7 @@ class _Block(nn.Module):
 
 
 def _feed_forward(config: ModelConfig) -> nn.Module:
-    width, inner = config.width, 4 * config.width
-    layers = nn.Linear(width, inner), nn.SiLU(), nn.Dropout(config.dropout), nn.Linear(inner, width)
+    width = config.width
+    inner_width = 4 * config.width
+    layers = nn.Linear(width, inner_width), nn.SiLU(), nn.Dropout(config.dropout), nn.Linear(inner_width, width)
     return nn.Sequential(nn.LayerNorm(width), *layers)

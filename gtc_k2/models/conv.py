@@ -5,15 +5,16 @@ from torch import nn
 
 from gtc_k2.models.config import ModelConfig
 
-_ROUNDING = 16
+_FRAME_MULTIPLE = 16
 
 
 class ConvModel(nn.Module):
-    """Strided convolutions that halve the frame rate, then residual ones, each with batch norm."""
+    """A convolutional acoustic model: ``halvings`` subsampling layers, then residual ones, all with batch norm."""
 
     def __init__(self, config: ModelConfig, filters: int, classes: int, halvings: int, layers: int) -> None:
         super().__init__()
-        self.subsampling, self._gap = 2**halvings, config.kernel // 2
+        self.subsampling = 2**halvings
+        self._spacing = config.kernel // 2
         widths = [filters] + [config.width] * (halvings - 1)
         self.stem = nn.ModuleList(_layer(inputs, config, stride=2) for inputs in widths)
         self.body = nn.ModuleList(_layer(config.width, config, stride=1) for _ in range(layers))
@@ -26,23 +27,26 @@ class ConvModel(nn.Module):
         The utterances pass through end to end, since padding would be a third of the work. Zeros between them
         keep them apart, so that an utterance decodes the same in any batch.
         """
-        counts = (lengths + self.subsampling - 1) // self.subsampling
-        ends = (counts + self._gap).cumsum(0)
-        starts = ends - counts - self._gap
+        output_lengths = (lengths + self.subsampling - 1) // self.subsampling
+        ends = (output_lengths + self._spacing).cumsum(0)
+        starts = ends - output_lengths - self._spacing
         # Few distinct shapes let the convolution library reuse its plans.
-        total = -(-int(ends[-1]) // _ROUNDING) * _ROUNDING * self.subsampling
+        total_frames = -(-int(ends[-1]) // _FRAME_MULTIPLE) * _FRAME_MULTIPLE * self.subsampling
         items, frames = (torch.arange(features.shape[1], device=lengths.device) < lengths[:, None]).nonzero().unbind(1)
-        places = starts[items] * self.subsampling + frames
-        hidden = features.new_zeros(total, features.shape[2]).index_copy(0, places, features[items, frames]).T[None]
-        in_use = features.new_zeros(total).index_fill(0, places, 1)
+        positions = starts[items] * self.subsampling + frames
+        packed = features.new_zeros(total_frames, features.shape[2]).index_copy(0, positions, features[items, frames])
+        hidden = packed.T[None]
+        mask = features.new_zeros(total_frames).index_fill(0, positions, 1)
         for layer in self.stem:
-            in_use = in_use[::2].contiguous()
-            hidden = layer(hidden.contiguous()) * in_use
+            mask = mask[::2].contiguous()
+            hidden = layer(hidden.contiguous()) * mask
         for layer in self.body:
-            hidden = torch.addcmul(hidden, self.dropout(layer(hidden)), in_use)
+            hidden = torch.addcmul(hidden, self.dropout(layer(hidden)), mask)
         logits = nn.functional.conv1d(hidden, self.output.weight[:, :, None], self.output.bias)[0].T
-        rows = starts[:, None] + torch.arange(-(-features.shape[1] // self.subsampling), device=lengths.device)
-        return logits.index_select(0, rows.clamp(max=len(logits) - 1).ravel()).view(*rows.shape, -1), counts
+        output_frames = torch.arange(-(-features.shape[1] // self.subsampling), device=lengths.device)
+        output_positions = starts[:, None] + output_frames
+        padded_logits = logits.index_select(0, output_positions.clamp(max=len(logits) - 1).ravel())
+        return padded_logits.view(*output_positions.shape, -1), output_lengths
 
 
 def _layer(inputs: int, config: ModelConfig, stride: int) -> nn.Module:

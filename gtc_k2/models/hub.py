@@ -43,7 +43,7 @@ def not_a_model(name: str, reason: object) -> ValueError:
 
 
 def has_weights(name: str) -> bool:
-    """Whether there is a network, and not only its tokenizer and configuration."""
+    """Whether the model has weights, and not only a tokenizer and a configuration."""
     return any(model_file(name, file_name) for file_name in _WEIGHTS)
 
 
@@ -67,7 +67,7 @@ def adapter_file(name: str, language: str) -> Path | None:
 
 
 def pretrained_digest(name: str, language: str | None = None) -> str:
-    """Changes with the weights and settings of a hub model or a folder, and not with where they are kept."""
+    """A short hash of the weights and settings of a hub model or a folder, wherever they are stored."""
     name = name.removeprefix(HUB_PREFIX)
     digests = [_cached_digest(path) for path in weight_files(name, language)]
     settings = [json_file(name, file_name) for file_name in _SETTINGS_FILES]
@@ -97,4 +97,5 @@ def _cached_digest(path: Path) -> str:
 
 @functools.cache
 def _sha256(path: Path, version: tuple[int, ...]) -> str:
+    """``version`` is only there as a part of the cache's key."""
     return sha256_of(path)

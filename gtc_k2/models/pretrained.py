@@ -1,4 +1,4 @@
-"""Hugging Face CTC networks behind the interface of our models: whole, or only their top layers."""
+"""Hugging Face CTC models behind the interface of our acoustic models: whole, or only their top layers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,140 +15,146 @@ _LAYER_STACKS = ("encoder.layers", "encoder.layer", "audio_tower.layers")
 _OMNIASR_WAVEFORM_ENCODER = "audio_tower.subsampling.conv_layers"
 
 
-def freeze(network: Any, train_layers: int | None) -> list[str] | None:
+def freeze(hf_model: Any, train_layers: int | None) -> list[str] | None:
     """Leave the output layer and the top ``train_layers`` to train; by default all but a waveform encoder.
 
     Returns the names of those modules, or None for the default.
     """
     if train_layers is None:
-        if hasattr(network, "freeze_feature_encoder"):
-            network.freeze_feature_encoder()
-        for name, module in network.named_modules():
+        if hasattr(hf_model, "freeze_feature_encoder"):
+            hf_model.freeze_feature_encoder()
+        for name, module in hf_model.named_modules():
             if name.endswith(_OMNIASR_WAVEFORM_ENCODER):
                 module.requires_grad_(False)
         return None
-    layers = encoder_layers(network)
+    layers = encoder_layers(hf_model)
     if train_layers > len(layers):
         raise ValueError(f"model.train_layers is {train_layers}, but the model has {len(layers)} layers")
-    head = [module for module in network.children() if isinstance(module, (nn.Dropout, nn.Linear, nn.Conv1d))]
+    head = [module for module in hf_model.children() if isinstance(module, (nn.Dropout, nn.Linear, nn.Conv1d))]
     trained = [*layers[len(layers) - train_layers :], *head]
-    network.requires_grad_(False)
+    hf_model.requires_grad_(False)
     for module in trained:
         module.requires_grad_(True)
-    for module in network.modules():  # or the waveform asks for a gradient, through all the frozen layers
+    for module in hf_model.modules():  # or the waveform asks for a gradient, through all the frozen layers
         if hasattr(module, "_requires_grad"):
             module._requires_grad = False
-    return [name for name, module in network.named_modules() if module in trained]
+    return [name for name, module in hf_model.named_modules() if module in trained]
 
 
-def encoder_layers(network: Any) -> nn.ModuleList:
-    """The network's stack of transformer or conformer layers."""
-    stacks = [module for name, module in network.named_modules() if name.endswith(_LAYER_STACKS)]
+def encoder_layers(hf_model: Any) -> nn.ModuleList:
+    """The model's stack of transformer or conformer layers."""
+    stacks = [module for name, module in hf_model.named_modules() if name.endswith(_LAYER_STACKS)]
     if not stacks:
-        raise ValueError(f"model.train_layers cannot find the layers of a {network.config.model_type} model")
+        raise ValueError(f"model.train_layers cannot find the layers of a {hf_model.config.model_type} model")
     return stacks[0]
 
 
-def is_separable(network: Any) -> bool:
-    """Whether `TopLayers` and `lower_layers` can split the network."""
-    return network.config.model_type in _SEPARABLE and not getattr(network.config, "add_adapter", False)
+def is_separable(hf_model: Any) -> bool:
+    """Whether `TopLayers` and `lower_layers` can split the model."""
+    return hf_model.config.model_type in _SEPARABLE and not getattr(hf_model.config, "add_adapter", False)
 
 
 class InputLayout(NamedTuple):
-    """What a network takes."""
+    """The shape and the frame rate of a Hugging Face model's input."""
 
     shape: tuple[int, ...]  # of one utterance, with -1 for time: (-1,), (1, -1) or (-1, filters)
     subsampling: int = 1  # input frames for each output frame
-    min_frames: int = 1  # what its convolutions span
+    min_frames: int = 1  # the input frames that its convolutions span
 
 
-def network_logits(network: Any, layout: InputLayout, features: torch.Tensor, spare_frames: int = 0) -> torch.Tensor:
+def utterance_logits(hf_model: Any, layout: InputLayout, features: torch.Tensor, spare_frames: int = 0) -> torch.Tensor:
     """``[frames, classes]`` for one utterance's ``[frames, size]``, which is padded if it is too short."""
     missing = layout.min_frames + spare_frames - len(features)
     if missing > 0:
         features = nn.functional.pad(features, (0, 0, 0, missing))
-    with _without_own_masks(network.config):
-        return network(features.to(network.device).reshape(1, *layout.shape)).logits[0]
+    with _without_spec_augment(hf_model.config):
+        return hf_model(features.to(hf_model.device).reshape(1, *layout.shape)).logits[0]
 
 
 @torch.no_grad()
-def measure_layout(network: Any, shape: tuple[int, ...], short: torch.Tensor, long: torch.Tensor) -> InputLayout:
-    """Find the subsampling and the shortest input by running the network on the features of two lengths."""
+def measure_layout(hf_model: Any, shape: tuple[int, ...], short: torch.Tensor, long: torch.Tensor) -> InputLayout:
+    """Find the subsampling and the shortest input by running the model on the features of two lengths."""
     layout = InputLayout(shape)
-    more_frames = len(network_logits(network, layout, long)) - len(network_logits(network, layout, short))
+    more_frames = len(utterance_logits(hf_model, layout, long)) - len(utterance_logits(hf_model, layout, short))
     subsampling = round((len(long) - len(short)) / more_frames)
     for frames in range(subsampling, len(short), subsampling):
         with suppress(RuntimeError):  # a kernel is wider than its input
-            if len(network_logits(network, layout, short[:frames])):
+            if len(utterance_logits(hf_model, layout, short[:frames])):
                 return InputLayout(shape, subsampling, frames)
     return InputLayout(shape, subsampling, len(short))
 
 
-class WholeNetwork(nn.Module):
-    """Takes what the feature extractor gives, a waveform being ``[samples, 1]``.
+class WholeModel(nn.Module):
+    """A whole Hugging Face model. It takes the feature extractor's output, a waveform being ``[samples, 1]``.
 
-    Utterances go through one at a time, since many of these networks hear their padding, even when it is masked.
+    Utterances go through one at a time, since many of these models are affected by padding, even when it is masked.
     """
 
-    def __init__(self, network: Any, columns: list[int], layout: InputLayout, trained: list[str] | None) -> None:
+    def __init__(self, hf_model: Any, columns: list[int], layout: InputLayout, trained: list[str] | None) -> None:
         super().__init__()
-        self.network = network
+        self.network = hf_model  # this name is a part of the keys in checkpoints
         self.columns = columns
         self.subsampling = layout.subsampling
         self._layout = layout
-        self._trained = trained
+        self._trained_modules = trained
 
-    def train(self, mode: bool = True) -> "WholeNetwork":
-        """Frozen layers stay in evaluation mode, so they have no dropout and keep their batch statistics."""
+    def train(self, mode: bool = True) -> "WholeModel":
+        """Set the mode. Frozen layers stay in evaluation mode, without dropout and with fixed batch statistics."""
         super().train(mode)
-        if self._trained is not None:
+        if self._trained_modules is not None:
             self.network.eval()
-            for name in self._trained:
+            for name in self._trained_modules:
                 self.network.get_submodule(name).train(mode)
         return self
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        logits = [self._logits(row[:length]) for row, length in zip(features, lengths.tolist(), strict=True)]
+        """Padded ``[batch, frames, size]`` to ``[batch, fewer frames, classes]`` logits and lengths."""
+        logits = [self._logits(item[:length]) for item, length in zip(features, lengths.tolist(), strict=True)]
         return nn.utils.rnn.pad_sequence(logits, batch_first=True), lengths.new_tensor([*map(len, logits)])
 
     def _logits(self, features: torch.Tensor) -> torch.Tensor:
-        kept = outside_gaps(features)
+        visible = outside_gaps(features)
         spare_frames = self.subsampling if self.training else 0  # batch norm cannot train on one frame
-        logits = network_logits(self.network, self._layout, features[kept], spare_frames)[:, self.columns]
-        return with_gaps(logits, kept, self.subsampling, gap_logits(logits))
+        logits = utterance_logits(self.network, self._layout, features[visible], spare_frames)[:, self.columns]
+        return with_gaps(logits, visible, self.subsampling, gap_logits(logits))
 
 
 @contextmanager
-def _without_own_masks(settings: Any) -> Iterator[None]:
-    """The trainer masks for itself. The network's masks fail on short audio, and many lack their embedding."""
-    before = getattr(settings, "apply_spec_augment", False)
-    settings.apply_spec_augment = False
+def _without_spec_augment(hf_config: Any) -> Iterator[None]:
+    """Turn off the model's SpecAugment, since the trainer does the masking.
+
+    The model's masks also fail on short audio, and many checkpoints lack the embedding that fills them.
+    """
+    was_on = getattr(hf_config, "apply_spec_augment", False)
+    hf_config.apply_spec_augment = False
     try:
         yield
     finally:
-        settings.apply_spec_augment = before
+        hf_config.apply_spec_augment = was_on
 
 
 class TopLayers(nn.Module):
-    """Takes what `lower_layers` gives. It shares its weights with the network."""
+    """The top ``count`` layers and the output layer of a model, whose weights it shares. See `lower_layers`."""
 
     subsampling = 1
 
-    def __init__(self, network: Any, columns: list[int], count: int) -> None:
+    def __init__(self, hf_model: Any, columns: list[int], count: int) -> None:
         super().__init__()
-        layers, self.columns = encoder_layers(network), columns
+        layers = encoder_layers(hf_model)
+        self.columns = columns
         self.layers = layers[len(layers) - count :]
-        # With no layer of its own, it starts after the encoder's last norm.
-        norms_last = count > 0 and getattr(network.config, "do_stable_layer_norm", False)
-        norm = network.base_model.encoder.layer_norm if norms_last else nn.Identity()
-        self.head = nn.Sequential(norm, network.dropout, network.lm_head)
+        # If no encoder layer is trained, the input has already passed the encoder's last norm.
+        norms_last = count > 0 and getattr(hf_model.config, "do_stable_layer_norm", False)
+        norm = hf_model.base_model.encoder.layer_norm if norms_last else nn.Identity()
+        self.head = nn.Sequential(norm, hf_model.dropout, hf_model.lm_head)
 
     def forward(self, hidden: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Padded ``[batch, frames, width]`` to ``[batch, frames, classes]`` logits and the same lengths."""
         padding = torch.arange(hidden.shape[1], device=hidden.device) >= lengths[:, None]
         gaps = ~outside_gaps(hidden)
-        unseen = padding | gaps
-        unseen &= ~unseen.all(1, keepdim=True)  # attention to nothing would give NaN
-        mask = hidden.new_zeros(unseen.shape).masked_fill(unseen, -torch.inf)[:, None, None]
+        masked = padding | gaps
+        masked &= ~masked.all(1, keepdim=True)  # attention to nothing would give NaN
+        mask = hidden.new_zeros(masked.shape).masked_fill(masked, -torch.inf)[:, None, None]
         for layer in self.layers:
             hidden = layer(hidden, attention_mask=mask.expand(-1, -1, hidden.shape[1], -1))
             hidden = hidden[0] if isinstance(hidden, tuple) else hidden
@@ -156,22 +162,22 @@ class TopLayers(nn.Module):
         return torch.where(gaps[:, :, None], gap_logits(logits), logits), lengths
 
 
-class _Reached(Exception):
+class _ReachedTopLayers(Exception):
     """Carries the input of the first layer that is trained out of the forward pass."""
 
 
-def lower_layers(network: Any, layout: InputLayout, count: int, waveform: torch.Tensor) -> torch.Tensor:
+def lower_layers(hf_model: Any, layout: InputLayout, count: int, waveform: torch.Tensor) -> torch.Tensor:
     """``[frames, width]``: what enters the top ``count`` layers."""
 
     def stop(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
-        raise _Reached(inputs[0][0])
+        raise _ReachedTopLayers(inputs[0][0])
 
-    hook = (encoder_layers(network)[-count] if count else network.dropout).register_forward_pre_hook(stop)
+    hook = (encoder_layers(hf_model)[-count] if count else hf_model.dropout).register_forward_pre_hook(stop)
     try:
         with torch.no_grad():
-            network_logits(network, layout, waveform)
-    except _Reached as reached:
+            utterance_logits(hf_model, layout, waveform)
+    except _ReachedTopLayers as reached:
         return reached.args[0]
     finally:
         hook.remove()
-    raise ValueError(f"a {network.config.model_type} model never reached its top layers")
+    raise ValueError(f"a {hf_model.config.model_type} model never reached its top layers")

@@ -1,10 +1,11 @@
-"""What a set of pseudo-labels is like."""
+"""Statistics of a set of pseudo-labels, for the report."""
 
 import random
 from array import array
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from lhotse.cut import Cut
@@ -15,39 +16,54 @@ from gtc_k2.data.manifests.stored_labels import alternatives_of, confidence_of, 
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
 from gtc_k2.plotting import MAX_SLOTS
 
-_SAMPLE, _READABLE_SLOTS = 300, 14
-_DOUBTS = {"A sure one": 0.2, "A usual one": 0.5, "A doubtful one": 0.85}
+_SAMPLE_SIZE = 300
+_READABLE_SLOTS = 14
+_UNCERTAINTY_QUANTILES = {"A sure one": 0.2, "A usual one": 0.5, "A doubtful one": 0.85}
+
+
+class Sample(NamedTuple):
+    """A pseudo-labelled utterance with the confusion network of its words."""
+
+    utterance: Cut
+    network: ConfusionNetwork
 
 
 @dataclass
 class LabelStatistics:
+    """Counts and confidences of all pseudo-labels, and the confusion networks of a random sample of them."""
+
     confidences: array = field(default_factory=lambda: array("d"))
     totals: Counter[str] = field(default_factory=Counter)
-    networks: list[tuple[Cut, ConfusionNetwork]] = field(default_factory=list)  # of words, for a random sample
+    networks: list[Sample] = field(default_factory=list)
 
     @classmethod
     def of(cls, utterances: Iterable[Cut], config: LabelConfig) -> "LabelStatistics":
-        statistics, generator = cls(), random.Random(0)
-        kept: list[Cut] = []
-        for count, utterance in enumerate((own for own in utterances if is_pseudo(supervision_of(own))), 1):
+        """The statistics of those ``utterances`` that have pseudo-labels, in one pass."""
+        statistics = cls()
+        generator = random.Random(0)
+        reservoir: list[Cut] = []
+        for count, utterance in enumerate((cut for cut in utterances if is_pseudo(supervision_of(cut))), 1):
             entries = alternatives_of(supervision_of(utterance))
             words = len(entries[0]["text"].split())
             statistics.totals.update(
                 seconds=round(utterance.duration), words=words, empty=not words, entries=len(entries)
             )
             statistics.confidences.append(confidence_of(entries))
-            if count <= _SAMPLE:
-                kept.append(utterance)
-            elif (place := generator.randrange(count)) < _SAMPLE:
-                kept[place] = utterance
-        for utterance in kept:
+            if count <= _SAMPLE_SIZE:
+                reservoir.append(utterance)
+            elif (index := generator.randrange(count)) < _SAMPLE_SIZE:
+                reservoir[index] = utterance
+        for utterance in reservoir:
             entries = alternatives_of(supervision_of(utterance))
-            texts, shares = [entry["text"].split() for entry in entries], shares_of(entries, config.scale)
-            statistics.networks.append((utterance, confusion_network(texts, shares, prune=config.prune)))
+            texts = [entry["text"].split() for entry in entries]
+            network = confusion_network(texts, shares_of(entries, config.scale), prune=config.prune)
+            statistics.networks.append(Sample(utterance, network))
         return statistics
 
     def rows(self) -> list[tuple[str, str]]:
-        count, slots = len(self.confidences), [slot for _, network in self.networks for slot in network.slots]
+        """The titles and values of the report's table."""
+        count = len(self.confidences)
+        slots = [slot for _, network in self.networks for slot in network.slots]
         if not count:
             return []
         return [
@@ -61,10 +77,13 @@ class LabelStatistics:
             ("Slots with one entry", f"{np.mean([len(slot) == 1 for slot in slots] or [False]):.0%}"),
         ]
 
-    def samples(self) -> dict[str, tuple[Cut, ConfusionNetwork]]:
-        """Networks from sure to doubtful, by a title, among those that are short enough to read."""
-        by_length = sorted((own for own in self.networks if 0 < len(own[1]) <= MAX_SLOTS), key=lambda own: len(own[1]))
-        readable = [own for own in by_length if len(own[1]) <= _READABLE_SLOTS] or by_length[:1]
-        readable.sort(key=lambda own: -np.mean([max(slot.values()) for slot in own[1].slots]))
-        titles = {int(share * len(readable)): title for title, share in _DOUBTS.items() if readable}
-        return {title: readable[place] for place, title in titles.items()}
+    def samples(self) -> dict[str, Sample]:
+        """Up to three samples by their titles, from sure to doubtful, among those that are short enough to read."""
+        drawable = [sample for sample in self.networks if 0 < len(sample.network) <= MAX_SLOTS]
+        if not drawable:
+            return {}
+        drawable.sort(key=lambda sample: len(sample.network))
+        readable = [sample for sample in drawable if len(sample.network) <= _READABLE_SLOTS] or drawable[:1]
+        readable.sort(key=lambda sample: -np.mean([max(slot.values()) for slot in sample.network.slots]))
+        titles = {int(quantile * len(readable)): title for title, quantile in _UNCERTAINTY_QUANTILES.items()}
+        return {title: readable[index] for index, title in titles.items()}

@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib
@@ -30,11 +29,15 @@ from gtc_k2.reporting.results import RESULTS_FILE, result_rows
 from gtc_k2.skipping import Skipped
 
 REPORT_FILE = "report.html"
-_CURVE_POINTS, _MOST_CURVES, _MOST_SKIPPED = 150, 14, 50
+_CURVE_POINTS = 150
+_MAX_CURVES = 14
+_MAX_SKIPPED = 50
 
 
 @dataclass
 class _Stage:
+    """The training of one of the experiment's acoustic models."""
+
     name: str
     finished: bool
     losses: np.ndarray
@@ -42,23 +45,25 @@ class _Stage:
 
 
 def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[Cut] | None = None) -> Path:
-    """Write ``report.html``.
+    """Write an experiment's ``report.html``, and return its path.
 
     Args:
         exp_dir: The folder of a training or self-training run.
         config: As for `load_recognizer`.
-        cuts: Those that were trained on, if the folder holds no pseudo-labels.
+        cuts: The cuts that were trained on, if the folder holds no pseudo-labels.
     """
-    folder, config = Path(exp_dir), config or Config(device="cpu")
+    folder = Path(exp_dir)
+    config = config or Config(device="cpu")
     if not (folder / EXPERIMENT_FILE).exists():
         raise ValueError(f"{folder} is not an experiment folder: it has no {EXPERIMENT_FILE}")
-    settings, stages = read_settings(folder), list(_stages(folder))
+    settings = read_settings(folder)
+    stages = list(_stages(folder))
     labels = LabelConfig(**{key: settings[f"labels.{key}"] for key in ("kind", "scale", "prune", "weighted")})
     # A folder of several runs shows the labels of its first.
-    found = [*folder.glob(PSEUDO_LABELS_FILE), *sorted(folder.glob(f"*/{PSEUDO_LABELS_FILE}"))]
-    home = found[0].parent if found else folder
-    if cuts is None and found:
-        cuts = stream_utterances(found[0], config.features.allow_commands)
+    label_files = [*folder.glob(PSEUDO_LABELS_FILE), *sorted(folder.glob(f"*/{PSEUDO_LABELS_FILE}"))]
+    run_folder = label_files[0].parent if label_files else folder
+    if cuts is None and label_files:
+        cuts = stream_utterances(label_files[0], config.features.allow_commands)
     statistics = LabelStatistics.of(cuts or [], labels)
     results = read_json(folder / RESULTS_FILE) if (folder / RESULTS_FILE).exists() else {}
     with warnings.catch_warnings():
@@ -66,36 +71,40 @@ def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[
         content = {
             "name": folder.resolve().name,
             "results": result_rows(results),
-            "curves": _picture(_curves(stages[:_MOST_CURVES])) if stages else None,
+            "curves": _data_url(_curves(stages[:_MAX_CURVES])) if stages else None,
             "stages": stages,
-            "most_skipped": _MOST_SKIPPED,
+            "max_skipped": _MAX_SKIPPED,
             "statistics": statistics.rows(),
-            "confidences": _picture(_confidences(statistics)) if statistics.confidences else None,
-            "samples": list(_samples(statistics, home, config, labels)),
+            "confidences": _data_url(_confidences(statistics)) if statistics.confidences else None,
+            "samples": list(_samples(statistics, run_folder, config, labels)),
             "settings": settings,
         }
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    write_text(folder / REPORT_FILE, pages.get_template("report.html.jinja").render(content))
+    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    write_text(folder / REPORT_FILE, templates.get_template("report.html.jinja").render(content))
     return folder / REPORT_FILE
 
 
 def _stages(folder: Path) -> Iterator[_Stage]:
-    for own in sorted(path.parent for pattern in ("", "*/", "*/*/") for path in folder.glob(pattern + EXPERIMENT_FILE)):
-        finished = (own / TRAINING_FILE).exists()
-        if finished or (own / CHECKPOINT_FILE).exists():
-            log = read_json(own / TRAINING_FILE) if finished else load_description(own / CHECKPOINT_FILE)["progress"]
-            name = own.resolve().name if own == folder else own.relative_to(folder).as_posix()
+    records = (path for depth in ("", "*/", "*/*/") for path in folder.glob(depth + EXPERIMENT_FILE))
+    for run in sorted(path.parent for path in records):
+        finished = (run / TRAINING_FILE).exists()
+        if finished or (run / CHECKPOINT_FILE).exists():
+            log = read_json(run / TRAINING_FILE) if finished else load_description(run / CHECKPOINT_FILE)["progress"]
+            name = run.resolve().name if run == folder else run.relative_to(folder).as_posix()
             yield _Stage(name, finished, np.array(log["losses"], float), Skipped(log["skipped"]))
 
 
 def _curves(stages: list[_Stage]) -> Figure:
     figure = Figure(figsize=(8, 3.6), layout="constrained")
-    axes, lines = figure.subplots(), []
+    axes = figure.subplots()
+    lines = []
     for index, stage in enumerate(stages):
         steps = np.flatnonzero(np.isfinite(stage.losses))
         spans = np.array_split(steps, max(1, min(_CURVE_POINTS, len(steps) // 10))) if len(steps) else []
-        means = [own.mean() + 1 for own in spans], [stage.losses[own].mean() for own in spans]
-        lines += axes.plot(*means, "--" if index >= 10 else "-", marker="o" if len(spans) == 1 else "")
+        mean_steps = [span.mean() + 1 for span in spans]
+        mean_losses = [stage.losses[span].mean() for span in spans]
+        style = "--" if index >= 10 else "-"  # Matplotlib has ten colours
+        lines += axes.plot(mean_steps, mean_losses, style, marker="o" if len(spans) == 1 else "")
     axes.set(xlabel="step", ylabel="loss per utterance")
     axes.set_yscale("symlog", linthresh=1)  # wildcards can make a loss negative
     axes.yaxis.set_major_formatter("{x:g}")
@@ -116,17 +125,20 @@ def _confidences(statistics: LabelStatistics) -> Figure:
 
 def _samples(
     statistics: LabelStatistics, folder: Path, config: Config, labels: LabelConfig
-) -> Iterator[dict[str, Any]]:
-    samples, recognizer, reason = statistics.samples(), None, ""
+) -> Iterator[dict[str, str]]:
+    """What the template shows of each sample. Where it has no posteriors, ``reason`` says why."""
+    samples = statistics.samples()
+    if not samples:
+        return
+    recognizer = None
+    reason = ""
     try:
-        recognizer = (
-            load_recognizer(folder / "gtc" if (folder / "gtc").is_dir() else folder, config) if samples else None
-        )
+        recognizer = load_recognizer(folder / "gtc" if (folder / "gtc").is_dir() else folder, config)
     except (ValueError, ImportError) as error:
         reason = str(error)
     for title, (utterance, network) in samples.items():
         best = alternatives_of(supervision_of(utterance))[0]["text"]
-        sample = {"title": title, "name": name_of(utterance), "best": best, "network": _picture(plot_network(network))}
+        sample = {"title": title, "name": name_of(utterance), "best": best, "network": _data_url(plot_network(network))}
         try:
             if recognizer is not None:
                 sample["posteriors"] = _posteriors(recognizer, utterance, labels)
@@ -139,12 +151,12 @@ def _posteriors(recognizer: Recognizer, utterance: Cut, labels: LabelConfig) -> 
     label = Labeller(recognizer.tokenizer, labels)(supervision_of(utterance))
     graph = GraphBatch.join([label], merge_repeated=recognizer.merge_repeated)
     log_probs, lengths = recognizer.log_probs([recognizer.front_end(utterance)])
-    return _picture(plot_posteriors(log_probs[0, : lengths[0]], graph, recognizer.tokenizer.symbols))
+    return _data_url(plot_posteriors(log_probs[0, : lengths[0]], graph, recognizer.tokenizer.symbols))
 
 
-def _picture(figure: Figure) -> str:
-    """An address that holds the picture. In an ``img`` element it can run nothing."""
-    drawn = io.BytesIO()
+def _data_url(figure: Figure) -> str:
+    """The figure as a data URL of an SVG picture, which can run no script inside an ``img`` element."""
+    svg = io.BytesIO()
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": ""}):
-        figure.savefig(drawn, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"

@@ -7,7 +7,9 @@ from tones import TINY, command
 
 
 def test_the_stages_one_by_one(corpus, teacher, tmp_path):
-    pseudo, heard, test = tmp_path / "pseudo.jsonl.gz", tmp_path / "heard.txt", corpus / "test.jsonl.gz"
+    pseudo = tmp_path / "pseudo.jsonl.gz"
+    hypotheses = tmp_path / "hypotheses.txt"
+    test = corpus / "test.jsonl.gz"
     command(
         "pseudo-label",
         "--model",
@@ -33,9 +35,11 @@ def test_the_stages_one_by_one(corpus, teacher, tmp_path):
         *TINY,
         "training.steps=200",
     )
-    command("decode", "--model", tmp_path / "student", "--cuts", test, "--output", heard, "search.method=greedy")
+    command("decode", "--model", tmp_path / "student", "--cuts", test, "--output", hypotheses, "search.method=greedy")
     assert (
-        json.loads(command("score", "--reference", test, "--hypothesis", heard, "--json"))["systems"][0]["wer"]["rate"]
+        json.loads(command("score", "--reference", test, "--hypothesis", hypotheses, "--json"))["systems"][0]["wer"][
+            "rate"
+        ]
         < 10
     )
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from lhotse import CutSet, Fbank, FbankConfig
 from lhotse.dataset import K2SpeechRecognitionDataset, OnTheFlyFeatures
-from tones import command, run, sung
+from tones import TINY, command, run, sung
 
 from gtc_k2.data.manifests.io import read_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_texts
@@ -95,3 +95,36 @@ def test_no_command_writes_over_an_input_or_twice_to_one_file(teacher, tmp_path,
     message = command(*arguments.split(), "--model", "model", "--cuts", "cuts.jsonl", fails=True)
     assert "is also an input" in message or "two outputs" in message
     assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("train --cuts cuts.jsonl --config {}", "training.json"),
+        ("train --cuts {}", "training.json"),
+        ("train --cuts cuts.jsonl labels.lexicon={}", "report.html"),
+        ("self-train --transcribed {} --untranscribed cuts.jsonl", "seed/training.json"),
+        ("self-train --transcribed cuts.jsonl --untranscribed cuts.jsonl --config {}", "gtc/training.json"),
+        ("self-train --transcribed cuts.jsonl --untranscribed cuts.jsonl --test {}", "results.json"),
+    ],
+)
+def test_training_does_not_write_over_an_input_in_its_folder(tmp_path, monkeypatch, arguments, name):
+    monkeypatch.chdir(tmp_path)
+    cuts = CutSet.from_file(manifest(tmp_path, a="do re"))
+    path = tmp_path / "exp" / name
+    path.parent.mkdir(parents=True)
+    content = json.dumps({"seed": 1} if "--config" in arguments else list(cuts.to_dicts()))
+    path.write_text(content)
+    assert "is also an input" in command(*arguments.format(path).split(), "--exp-dir", "exp", *TINY, fails=True)
+    assert path.read_text() == content
+
+
+def test_an_experiment_folder_may_hold_the_users_other_files(tmp_path):
+    """A config.json does not make it a Hugging Face model, nor does a name like cuts.* make a file a shard."""
+    cuts = manifest(tmp_path, a="do re")
+    (tmp_path / "config.json").write_text('{"seed": 1}')
+    settings = ["--config", tmp_path / "config.json", *TINY, "training.steps=1"]
+    command("train", "--cuts", cuts, "--exp-dir", tmp_path, *settings)
+    (tmp_path / "cuts.txt").write_text("earlier do\n")
+    command("decode", "--model", tmp_path, "--cuts", cuts, "--output", tmp_path / "cuts.txt")
+    assert list(read_texts(tmp_path / "cuts.txt")) == ["a"]

@@ -34,9 +34,9 @@ def best_words(tokenizer, config, letters):
     """The words of clearly spoken letters. Rescoring their text must give the search's own score."""
     path = [label for letter in letters for label in (tokenizer.symbols.index(letter), 0)]
     log_probs = (12 * torch.eye(len(tokenizer.symbols))[None, path]).log_softmax(2)
-    searcher = Decoder(SimpleNamespace(tokenizer=tokenizer, merge_repeated=True), config, 1)
-    ((best,),) = searcher(log_probs, torch.tensor([len(path)]))
-    assert searcher.scores(log_probs[0], [" ".join(best.words), letters]) == pytest.approx(best.score, abs=1e-3)
+    decoder = Decoder(SimpleNamespace(tokenizer=tokenizer, merge_repeated=True), config, 1)
+    ((best,),) = decoder(log_probs, torch.tensor([len(path)]))
+    assert decoder.scores(log_probs[0], [" ".join(best.words), letters]) == pytest.approx(best.score, abs=1e-3)
     return best.words
 
 
@@ -70,11 +70,11 @@ def test_a_word_that_holds_the_separator_is_searched_for(settings, method):
 
 
 def test_a_sentence_does_not_end_inside_a_word_that_holds_the_separator(settings):
-    searcher = Decoder(SimpleNamespace(tokenizer=LETTERS, merge_repeated=True), settings(words="do\xa0re\nmi"), 20)
+    decoder = Decoder(SimpleNamespace(tokenizer=LETTERS, merge_repeated=True), settings(words="do\xa0re\nmi"), 20)
     log_probs = (9 * torch.eye(len(LETTERS.symbols))[None, LETTERS.encode("do")]).log_softmax(2)
-    (hypotheses,) = searcher(log_probs, torch.tensor([2]))
+    (hypotheses,) = decoder(log_probs, torch.tensor([2]))
     assert {LETTERS.decode(hypothesis.tokens) for hypothesis in hypotheses} == {"", "mi"}
-    assert searcher.scores(log_probs[0], ["do"]) == [-math.inf]
+    assert decoder.scores(log_probs[0], ["do"]) == [-math.inf]
 
 
 @pytest.mark.parametrize("method", METHODS)

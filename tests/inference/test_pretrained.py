@@ -45,8 +45,8 @@ def test_scores_are_the_networks_own_with_the_blank_first(tmp_path, kind, layers
     assert recognizer.tokenizer.encode("a do") == [12, 8, 1, 6]
     for _ in ["computed", "cached"]:
         log_probs, lengths = recognizer.log_probs([*map(recognizer.front_end, cuts)])
-        for cut, found, length in zip(cuts, log_probs, lengths, strict=True):
-            assert_close(found[:length, [12, *range(1, 12), 0]], reference_log_probs(folder, cut), 1e-3)
+        for cut, scores, length in zip(cuts, log_probs, lengths, strict=True):
+            assert_close(scores[:length, [12, *range(1, 12), 0]], reference_log_probs(folder, cut), 1e-3)
     assert len(list(tmp_path.glob("cache/*/*"))) == (0 if layers is None or kind == "wavlm" else 2)
 
 
@@ -65,10 +65,10 @@ def test_a_trained_network_decodes_aligns_and_teaches(seed, corpus, tmp_path):
 
     test, pseudo = corpus / "test.jsonl.gz", tmp_path / "pseudo.jsonl"
     cut = read_utterances(test)[0]
-    heard = AutoTokenizer.from_pretrained(seed / "model").decode(reference_log_probs(seed / "model", cut).argmax(1))
-    command("decode", "--model", seed, "--cuts", test, "--output", tmp_path / "heard", "search.method=greedy")
-    assert (tmp_path / "heard").read_text().splitlines()[0].split()[1:] == heard.split()
-    scored = json.loads(command("score", "--reference", test, "--hypothesis", tmp_path / "heard", "--json"))
+    expected = AutoTokenizer.from_pretrained(seed / "model").decode(reference_log_probs(seed / "model", cut).argmax(1))
+    command("decode", "--model", seed, "--cuts", test, "--output", tmp_path / "hypotheses", "search.method=greedy")
+    assert (tmp_path / "hypotheses").read_text().splitlines()[0].split()[1:] == expected.split()
+    scored = json.loads(command("score", "--reference", test, "--hypothesis", tmp_path / "hypotheses", "--json"))
     assert scored["systems"][0]["cer"]["rate"] < 25
     command("align", "--model", seed / "model", "--cuts", test, "--output", tmp_path / "aligned.jsonl")
     words = read_utterances(tmp_path / "aligned.jsonl")[0].supervisions[0].alignment["word"]
@@ -99,7 +99,7 @@ def test_the_adaptation_recipe_trains_only_the_top_layer(seed, corpus, tmp_path)
         "gtc",
         "details",
     }
-    before, after = (AutoModelForCTC.from_pretrained(own / "model").state_dict() for own in (seed, tmp_path / "exp"))
+    before, after = (AutoModelForCTC.from_pretrained(run / "model").state_dict() for run in (seed, tmp_path / "exp"))
     changed = {name for name in before if not before[name].equal(after[name])}
     assert "lm_head.weight" in changed
     assert {name for name in changed if ".layers.1." not in name} == {"lm_head.weight", "lm_head.bias"} != changed
@@ -111,7 +111,7 @@ def test_only_missing_weights_that_matter_are_reported(tmp_path, caplog):
 
     file = write_model(tmp_path / "model") / "model.safetensors"
     for lacking, warnings in [("masked_spec_embed", []), ("lm_head.weight", [True])]:
-        save_file({name: own.clone() for name, own in load_file(file).items() if lacking not in name}, file)
+        save_file({name: weight.clone() for name, weight in load_file(file).items() if lacking not in name}, file)
         gtc.load_recognizer(file.parent)
         messages = [record.message for record in caplog.records if record.levelname == "WARNING"]
         assert ["such as lm_head.weight" in message for message in messages] == warnings

@@ -45,7 +45,7 @@ def family(request, tmp_path_factory):
     return write_model(tmp_path_factory.mktemp("family") / request.param, request.param)
 
 
-def test_every_family_scores_as_its_network_does(family, tmp_path):
+def test_every_family_scores_as_transformers_does(family, tmp_path):
     recognizer = gtc.load_recognizer(family)
     cut = sung(tmp_path, "a", "do re")
     assert recognizer.frame_seconds == pytest.approx(FRAME_SECONDS[family.name])

@@ -34,23 +34,27 @@ def speller(request, corpus, tmp_path_factory):
     """A model whose tokens are smaller than words, and the settings that it needs later."""
     folder = tmp_path_factory.mktemp(request.param)
     (folder / "lexicon").write_text("do D OW\nre R EY\nmi M IY\nfa F AA\n")
-    own = [f"labels.lexicon={folder / 'lexicon'}"] if request.param == "phones" else [f"tokens.kind={request.param}"]
-    settings = [*TINY, *own, "tokens.vocabulary_size=12", "model.layers=2", "training.steps=250"]
+    token_settings = (
+        [f"labels.lexicon={folder / 'lexicon'}"] if request.param == "phones" else [f"tokens.kind={request.param}"]
+    )
+    settings = [*TINY, *token_settings, "tokens.vocabulary_size=12", "model.layers=2", "training.steps=250"]
     command("train", "--cuts", corpus / "transcribed.jsonl.gz", "--exp-dir", folder, *settings)
-    return folder, own
+    return folder, token_settings
 
 
 @pytest.mark.parametrize("method", ["beam", pytest.param("lattice", marks=pytest.mark.k2)])
 def test_a_language_model_decides_the_words(corpus, speller, tmp_path, method):
     (tmp_path / "lm").write_text(NO_FA)
-    test, heard = corpus / "test.jsonl.gz", tmp_path / "heard"
+    test, output = corpus / "test.jsonl.gz", tmp_path / "output"
     settings = [*speller[1], f"search.method={method}", f"search.cache_dir={tmp_path}", f"search.lm={tmp_path / 'lm'}"]
-    command("decode", "--model", speller[0], "--cuts", test, "--output", heard, *settings)
-    truth, found = read_texts(test), read_texts(heard)
-    assert {word for text in found.values() for word in text.split()} == {"do", "re", "mi"}
+    command("decode", "--model", speller[0], "--cuts", test, "--output", output, *settings)
+    truth, hypotheses = read_texts(test), read_texts(output)
+    assert {word for text in hypotheses.values() for word in text.split()} == {"do", "re", "mi"}
     spoken = sum(text.split().count("fa") for text in truth.values())
-    command("decode", "--model", speller[0], "--cuts", test, "--output", heard, *speller[1])
-    constrained, free = (count_errors(truth, own).by_utterance[:, 1:].sum() for own in (found, read_texts(heard)))
+    command("decode", "--model", speller[0], "--cuts", test, "--output", output, *speller[1])
+    constrained, free = (
+        count_errors(truth, texts).by_utterance[:, 1:].sum() for texts in (hypotheses, read_texts(output))
+    )
     assert spoken <= constrained <= spoken + free
 
 
@@ -134,8 +138,8 @@ def test_alignments_in_every_format(speller, tmp_path, caplog):
     assert "utterance hopeless has too few frames" in caplog.text
     items = [
         item
-        for own in CutSet.from_file(tmp_path / "out.jsonl")
-        for item in (own.supervisions[0].alignment or {}).get("word", [])
+        for aligned in CutSet.from_file(tmp_path / "out.jsonl")
+        for item in (aligned.supervisions[0].alignment or {}).get("word", [])
     ]
     assert [item.symbol for item in items] == ["do", "re", "mi", "fa", "re", "do"]
     assert [(item.start + item.end) / 2 for item in items] == pytest.approx([0.2 + 0.3 * i for i in range(6)], abs=0.2)
@@ -149,7 +153,9 @@ def test_alignments_in_every_format(speller, tmp_path, caplog):
 
 
 def test_a_wildcard_is_written_with_what_it_covered(teacher, tmp_path):
-    cut = sung(tmp_path, "take", "do re mi fa").map_supervisions(lambda own: replace(own, text="do * fa"))
+    cut = sung(tmp_path, "take", "do re mi fa").map_supervisions(
+        lambda supervision: replace(supervision, text="do * fa")
+    )
     CutSet.from_cuts([cut]).to_file(tmp_path / "cuts.jsonl")
     command("align", "--model", teacher, "--cuts", tmp_path / "cuts.jsonl", "--output", tmp_path / "out.jsonl")
     words = json.loads((tmp_path / "out.jsonl").read_text())["supervisions"][0]["alignment"]["word"]

@@ -37,7 +37,8 @@ SOME = [
 def launch(nodes, dtype, kind, batch=2, frames=5, classes=3, offset=0):
     graphs = gtc.GraphBatch.build([[1] * ((nodes - 3) // 2)] * batch)
     graphs.scores = (graphs.scores + ("weighted" in kind)).requires_grad_("learned" in kind)
-    scores, lengths = torch.zeros(batch, frames, offset + classes, dtype=dtype)[:, :, offset:], np.full(batch, frames)
+    scores = torch.zeros(batch, frames, offset + classes, dtype=dtype)[:, :, offset:]
+    lengths = np.full(batch, frames)
     if kind == "best":
         engine.best_paths(scores, graphs, lengths)
     else:
@@ -63,7 +64,9 @@ def resources(build):
 
 
 def main(variants):
-    run, built, current = triton.JITFunction.run, set(), {}
+    run = triton.JITFunction.run
+    built = set()
+    current = {}
 
     def build_only(function, *arguments, warmup, **options):
         build = run(function, *arguments, warmup=True, **options)

@@ -24,12 +24,16 @@ LOAD, STORE, ATOMIC = range(3)
 
 
 class Hazard(AssertionError):
-    pass
+    """An access to memory that could go wrong on a GPU."""
 
 
 class Launch:
+    """The log of one kernel launch's accesses to memory."""
+
     def __init__(self, name, tensors):
-        self.name, self.barriers, self.log = name, 0, []
+        self.name = name
+        self.barriers = 0
+        self.log = []
         self.extents = {_extent(tensor) for tensor in tensors if tensor.numel()}
 
     def note(self, kind, pointers, mask):
@@ -48,7 +52,8 @@ class Launch:
         owners = np.repeat(np.arange(len(notes)), [*map(len, addresses)])
         addresses = np.concatenate(addresses)
         order = addresses.argsort(kind="stable")
-        addresses, (kinds, programs, barriers) = addresses[order], np.array(notes)[owners[order]].T
+        addresses = addresses[order]
+        kinds, programs, barriers = np.array(notes)[owners[order]].T
         first = np.flatnonzero(np.append(True, addresses[1:] != addresses[:-1]))
         seen = np.bitwise_or.reduceat(1 << kinds, first)
         if (seen > 1 << ATOMIC).any():
@@ -66,10 +71,14 @@ def _extent(tensor):
     return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
 
 
-_Builder, _run = interpreter.InterpreterBuilder, interpreter.GridExecutor.__call__
-_patch_lang, _patched = interpreter._patch_lang, set()
-_numpy_type, _describe_block = interpreter._get_np_dtype, tl.block_type.__init__
-_launches, _blocks = [], {}
+_Builder = interpreter.InterpreterBuilder
+_run = interpreter.GridExecutor.__call__
+_patch_lang = interpreter._patch_lang
+_patched = set()
+_numpy_type = interpreter._get_np_dtype
+_describe_block = tl.block_type.__init__
+_launches = []
+_blocks = {}
 
 
 @cache
@@ -120,7 +129,7 @@ def _barrier(_):
 
 @contextmanager
 def watched(logs=True):
-    """Without ``logs``, which would take gigabytes for thousands of frames, nothing is checked."""
+    """Check each launch in the block, unless ``logs`` is off: for thousands of frames they would take gigabytes."""
     builder = interpreter.interpreter_builder
     accesses = {
         "create_masked_load": _noting(_Builder.create_masked_load, LOAD, 0, 1),

@@ -49,10 +49,10 @@ def write_model(folder, kind="wav2vec2", vocabulary=VOCABULARY, tokenizer=None, 
     options = {"vocab_size": len(vocabulary), "pad_token_id": vocabulary["<pad>"]} | options
     if kind == "omniasr_ctc":
         options.setdefault("blank_token_id", vocabulary["<pad>"])
-    network = transformers.AutoModelForCTC.from_config(transformers.AutoConfig.for_model(kind, **shape, **options))
+    model = transformers.AutoModelForCTC.from_config(transformers.AutoConfig.for_model(kind, **shape, **options))
     if emits is not None:
-        network.lm_head.bias.data[emits] = 8.0
-    network.save_pretrained(folder)
+        model.lm_head.bias.data[emits] = 8.0
+    model.save_pretrained(folder)
     return folder
 
 
@@ -62,7 +62,7 @@ def reference_log_probs(folder, cut, **options):
     from transformers import AutoFeatureExtractor, AutoModelForCTC
 
     extractor = AutoFeatureExtractor.from_pretrained(folder)
-    network = AutoModelForCTC.from_pretrained(folder, **options).eval()
+    model = AutoModelForCTC.from_pretrained(folder, **options).eval()
     samples = cut.resample(extractor.sampling_rate).load_audio()[0]
     inputs = extractor(samples, sampling_rate=extractor.sampling_rate, return_tensors="pt")
-    return network(inputs[network.main_input_name]).logits[0].log_softmax(1)
+    return model(inputs[model.main_input_name]).logits[0].log_softmax(1)

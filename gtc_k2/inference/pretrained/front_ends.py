@@ -1,4 +1,4 @@
-"""What a Hugging Face CTC model is fed: its feature extractor's output, or that of its frozen layers."""
+"""Front ends for a Hugging Face CTC model: its feature extractor, alone or with its frozen layers."""
 
 import hashlib
 from collections.abc import Hashable
@@ -24,11 +24,11 @@ _FLOOR_PERCENTILE = 5
 _MIN_GAP_SECONDS = 0.2  # shorter silence within an utterance may be a stop's closure, or the pause between words
 
 
-class Extracted:
+class ExtractorFrontEnd:
     """A `FrontEnd` that gives what the model's own feature extractor gives.
 
-    Digital silence would distort the statistics that extractors and networks take over the utterance. So it is cut
-    out first, and its frames are marked as gaps. Short stretches stay, under faint noise if the features are spectra.
+    Digital silence would distort the statistics that the extractor and the model take over the utterance. So it is
+    cut out first, and its frames are marked as gaps. Short silences stay, under faint noise in spectral features.
     """
 
     runs_in_workers = True
@@ -37,29 +37,29 @@ class Extracted:
         self._extractor = extractor
         self.sample_rate = extractor.sampling_rate
         self.identity: Hashable = extractor.to_json_string()
-        counts = [round(seconds * self.sample_rate) for seconds in _PROBE_SECONDS]
-        short, long = (self._inputs(np.random.default_rng(0).normal(0, 0.001, count)) for count in counts)
+        sample_counts = [round(seconds * self.sample_rate) for seconds in _PROBE_SECONDS]
+        short, long = (self._inputs(np.random.default_rng(0).normal(0, 0.001, count)) for count in sample_counts)
         self.input_shape = tuple(a if a == b else -1 for a, b in zip(short.shape, long.shape, strict=True))
         self._input_size = abs(int(np.prod(self.input_shape)))
         self.size = self._input_size
-        self.probes = [inputs.reshape(-1, self.size) for inputs in (short, long)]  # of faint noise
-        hop = (counts[1] - counts[0]) / (len(self.probes[1]) - len(self.probes[0]))
+        self.probes = [inputs.reshape(-1, self.size) for inputs in (short, long)]  # the features of faint noise
+        hop = (sample_counts[1] - sample_counts[0]) / (len(self.probes[1]) - len(self.probes[0]))
         self._hop = round(hop)
         self.frame_seconds = hop / self.sample_rate
 
     def __call__(self, utterance: Cut) -> torch.Tensor:
         samples = samples_of(utterance, self.sample_rate)
         silent = digital_silence(samples, self.sample_rate)
-        kept = np.ones(len(samples), bool)
+        visible = np.ones(len(samples), bool)
         if silent.any():
-            silent, kept = _silence_and_kept(samples, silent, self.sample_rate)
-            if self._hop > 1 and (silent & kept).any():  # zeros are outliers only among log energies
+            silent, visible = _silent_and_visible(samples, silent, self.sample_rate)
+            if self._hop > 1 and (silent & visible).any():  # zeros are outliers only among log energies
                 samples = _with_noise_floor(samples, silent, self.sample_rate)
-            samples = samples[kept]
+            samples = samples[visible]
         min_samples = round(_MIN_SECONDS * self.sample_rate) if self._hop > 1 else 1
         if len(samples) < min_samples:
             samples = np.resize(samples, min_samples)
-        return with_gaps(self._inputs(samples).reshape(-1, self._input_size), torch.from_numpy(kept), self._hop)
+        return with_gaps(self._inputs(samples).reshape(-1, self._input_size), torch.from_numpy(visible), self._hop)
 
     def augmentation(self, config: AugmentConfig) -> AugmentConfig:
         """There is no axis of frequencies to distort, and a frame need not last 10 ms."""
@@ -71,16 +71,19 @@ class Extracted:
         return batch[self._extractor.model_input_names[0]][0].float()
 
 
-def _silence_and_kept(samples: np.ndarray, blocks: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """The silent ``blocks`` with the zeros beside them, and all samples but silence that is long or at either end."""
+def _silent_and_visible(samples: np.ndarray, blocks: np.ndarray, sample_rate: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two masks over the samples: which are silent, and which the model is to see.
+
+    The silence is ``blocks`` with the zeros beside them. It is hidden where it is long or at either end.
+    """
     silent = blocks.copy()
-    kept = np.ones(len(samples), bool)
+    visible = np.ones(len(samples), bool)
     edges = np.flatnonzero(np.diff(blocks | (samples == 0), prepend=False, append=False))
     for start, end in edges.reshape(-1, 2).tolist():
         if blocks[start:end].any():
             silent[start:end] = True
-            kept[start:end] = start > 0 and end < len(samples) and end - start < _MIN_GAP_SECONDS * sample_rate
-    return silent, kept
+            visible[start:end] = start > 0 and end < len(samples) and end - start < _MIN_GAP_SECONDS * sample_rate
+    return silent, visible
 
 
 def _with_noise_floor(samples: np.ndarray, silent: np.ndarray, sample_rate: int) -> np.ndarray:
@@ -91,37 +94,39 @@ def _with_noise_floor(samples: np.ndarray, silent: np.ndarray, sample_rate: int)
     return np.where(silent, np.random.default_rng(0).normal(0, level, len(samples)), samples)
 
 
-class LowerLayers(Extracted):
-    """A `FrontEnd` that also runs the frozen layers, once for each utterance if there is a ``cache`` folder."""
+class FrozenLayersFrontEnd(ExtractorFrontEnd):
+    """A `FrontEnd` that also runs the frozen layers, once for each utterance if there is a ``cache_dir``."""
 
-    runs_in_workers = False  # it would get one thread there, and cannot take a GPU along
+    runs_in_workers = False  # a loader worker has one thread and no GPU
 
-    def __init__(self, extractor: Any, network: Any, layout: InputLayout, count: int, cache: str | None) -> None:
+    def __init__(
+        self, extractor: Any, hf_model: Any, layout: InputLayout, top_layers: int, cache_dir: str | None
+    ) -> None:
         super().__init__(extractor)
-        self._network = network
+        self._hf_model = hf_model
         self._layout = layout
-        self._count = count
-        self._cache = cache
-        named = network.named_parameters()
-        frozen = [weight for name, weight in named if not weight.requires_grad and "masked" not in name]
+        self._top_layers = top_layers
+        self._cache_dir = cache_dir
+        parameters = hf_model.named_parameters()
+        frozen = [weight for name, weight in parameters if not weight.requires_grad and "masked" not in name]
         self.identity = f"{self.identity} {weights_digest(frozen)}"
-        self.size = network.config.hidden_size
+        self.size = hf_model.config.hidden_size
         self.frame_seconds *= layout.subsampling
 
     def __call__(self, utterance: Cut) -> torch.Tensor:
         waveform = super().__call__(utterance)
-        kept = outside_gaps(waveform)
-        return with_gaps(self._cached(waveform[kept]).float(), kept, self._layout.subsampling)
+        visible = outside_gaps(waveform)
+        return with_gaps(self._cached_hidden_states(waveform[visible]).float(), visible, self._layout.subsampling)
 
-    def _cached(self, waveform: torch.Tensor) -> torch.Tensor:
-        if self._cache is None:
-            return self._hidden(waveform)
+    def _cached_hidden_states(self, waveform: torch.Tensor) -> torch.Tensor:
+        if self._cache_dir is None:
+            return self._hidden_states(waveform)
         key = hashlib.sha256(str(self.identity).encode() + waveform.numpy().tobytes()).hexdigest()[:32]
-        path = Path(self._cache, key[:2], f"{key}.safetensors")
+        path = Path(self._cache_dir, key[:2], f"{key}.safetensors")
         if not path.exists():
-            save_tensors(path, {"hidden": self._hidden(waveform)}, {})
+            save_tensors(path, {"hidden": self._hidden_states(waveform)}, {})
         return load_tensors(path)[0]["hidden"]
 
-    def _hidden(self, waveform: torch.Tensor) -> torch.Tensor:
-        hidden = lower_layers(self._network, self._layout, self._count, waveform).cpu()
+    def _hidden_states(self, waveform: torch.Tensor) -> torch.Tensor:
+        hidden = lower_layers(self._hf_model, self._layout, self._top_layers, waveform).cpu()
         return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden
