@@ -18,7 +18,7 @@ CLASSES = 500
 
 
 def jobs(size: int, folder: Path) -> dict[str, Callable[[], Any]]:
-    """Each job returns a label, or frame graphs."""
+    """Calls by their titles. Each returns a label of about ``size`` tokens, or its frame graph."""
     rng = random.Random(0)
     tokens = [rng.randrange(1, CLASSES) for _ in range(size)]
     rivals = {at: rng.choice([[], [rng.randrange(1, CLASSES)]]) for at in rng.sample(range(size), size // 5)}
@@ -31,12 +31,13 @@ def jobs(size: int, folder: Path) -> dict[str, Callable[[], Any]]:
     typed = " ".join(
         f"{{ {t} / 7 / @ }}" if at % 5 == 0 else "*" if at % 25 == 2 else str(t) for at, t in enumerate(tokens)
     )
-    network, nbest = gtc.confusion_network(texts), gtc.LabelGraph.from_nbest(texts)
+    network = gtc.confusion_network(texts)
+    nbest = gtc.LabelGraph.from_nbest(texts)
     arcs = [arc for at, t in enumerate(tokens) for arc in [(at, at + 1, t, 0.0), (at, at, None, -1.0)]]
     edges = [(node, to, 0.0) for node in range(size + 1) for to in (node, node + 1) if to]
     gtc.write_openfst(folder / f"{size}.txt", network)
     gtc.write_sausages(folder / f"{size}.sau", {"a": network})
-    found: dict[str, Callable[[], Any]] = {
+    builders: dict[str, Callable[[], Any]] = {
         "a transcript": lambda: tokens,
         "repeats from 2 to 4": lambda: gtc.GraphBatch.build([tokens], min_repeats=2, max_repeats=4),
         "`confusion_network`, 20-best": lambda: gtc.confusion_network(texts),
@@ -56,23 +57,26 @@ def jobs(size: int, folder: Path) -> dict[str, Callable[[], Any]]:
         "`unknown_ends`": lambda: gtc.unknown_ends(tokens),
         "`missing_tokens`": lambda: gtc.missing_tokens(tokens),
         "`flawed`": lambda: gtc.flawed(tokens, bypass=2.0, insertion=1.0),
-        "`optimize` a network": network.to_label_graph().optimize,
+        "`optimize` a confusion network": network.to_label_graph().optimize,
         "`optimize` a 20-best graph": nbest.optimize,
         "`read_openfst`": lambda: gtc.read_openfst(folder / f"{size}.txt"),
         "`read_sausages`": lambda: gtc.read_sausages(folder / f"{size}.sau")["a"],
     }
     if find_spec("k2"):
-        found["`compose`"] = partial(gtc.compose, network, gtc.closure(gtc.any_token(CLASSES)))
-    return found
+        builders["`compose`"] = partial(gtc.compose, network, gtc.closure(gtc.any_token(CLASSES)))
+    return builders
 
 
 @click.command()
 def main() -> None:
+    """Print the table of the builders' times."""
+
     def build(job: Callable[[], Any]) -> gtc.GraphBatch:
         return gtc.GraphBatch.join([job()])
 
     with tempfile.TemporaryDirectory() as folder:
-        usual, tenfold = jobs(50, Path(folder)), jobs(500, Path(folder))
+        usual = jobs(50, Path(folder))
+        tenfold = jobs(500, Path(folder))
         rows = [
             [name, *(t[1] for t in quartiles(partial(build, usual[name]), partial(build, tenfold[name]), seconds=0.15))]
             for name in usual

@@ -22,7 +22,7 @@ COMMANDS = {
     "--help": "--help",
     "prepare": "prepare table.tsv --output cuts.jsonl.gz",
     "train, 30 steps": f"train --cuts cuts.jsonl.gz --exp-dir seed {TRAINING}",
-    "decode": "decode --model seed --cuts cuts.jsonl.gz --output heard.txt",
+    "decode": "decode --model seed --cuts cuts.jsonl.gz --output hypotheses.txt",
     "align": "align --model seed --cuts cuts.jsonl.gz --ctm all.ctm",
     "pseudo-label": "pseudo-label --model seed --cuts cuts.jsonl.gz --output pseudo.jsonl.gz",
     "train on them, 30 steps": f"train --cuts pseudo.jsonl.gz --tokens-from seed --exp-dir student {TRAINING}",
@@ -49,17 +49,19 @@ def measured(words: str, folder: Path) -> list[float]:
     """Seconds and megabytes. A child's peak starts at its parent's, so a small process stands between."""
     code = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL);"
     code += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
-    start, command = time.perf_counter(), [sys.executable, "-c", code, sys.executable, "-m", "gtc_k2", *words.split()]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(done.stderr)
-    return [time.perf_counter() - start, json.loads(done.stdout) * 1024 / 1e6]
+    command = [sys.executable, "-c", code, sys.executable, "-m", "gtc_k2", *words.split()]
+    start = time.perf_counter()
+    process = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if process.returncode:
+        raise click.ClickException(process.stderr)
+    return [time.perf_counter() - start, json.loads(process.stdout) * 1024 / 1e6]
 
 
 @click.command()
 @click.option("--utterances", default=300, show_default=True, help="The smaller corpus.")
 @click.option("--only", multiple=True, type=click.Choice(list(COMMANDS)), help="With those that it needs first.")
 def main(utterances: int, only: list[str]) -> None:
+    """Run the commands on a corpus of noise, and print their times and peak memory."""
     rows: dict[str, list[float]] = {name: [] for name in COMMANDS if name in (only or COMMANDS)}
     header = ["command"]
     for size in (utterances, 10 * utterances):

@@ -19,26 +19,32 @@ CLASSES, BATCH = 60, 8
 
 
 def jobs(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
-    """Utterances have 150 frames and 30 tokens, and files 200 entries, each times ``scale``."""
-    rng, folder = random.Random(0), folder / str(scale)
+    """Calls by their titles. Utterances have 150 frames and 30 tokens, and files 200 entries, each times ``scale``."""
+    rng = random.Random(0)
+    folder = folder / str(scale)
     texts = [[rng.randrange(2, CLASSES) for _ in range(30 * scale)] for _ in range(BATCH)]
     frames = torch.tensor([[label for token in text for label in (0, token, token, 0, 0)] for text in texts])
     scores = (torch.randn(*frames.shape, CLASSES) + 8 * torch.nn.functional.one_hot(frames, CLASSES)).log_softmax(2)
-    lengths, graphs = [150 * scale] * BATCH, gtc.GraphBatch.build(texts)
+    lengths = [150 * scale] * BATCH
+    graphs = gtc.GraphBatch.build(texts)
     lexicon = {f"w{n}": [rng.randrange(2, CLASSES) for _ in range(3)] for n in range(200 * scale)}
     sentences = [rng.choices(list(lexicon), k=8) for _ in lexicon]
-    lists = {f"u{n}": gtc.NBest([own, own[1:], own[:-1]], [0.0, -1.0, -2.0]) for n, own in enumerate(sentences)}
-    network, hypotheses = gtc.confusion_network([texts[0], texts[0][2:]]), gtc.beam_search(scores, beam=10, nbest=10)
+    lists = {f"u{n}": gtc.NBest([text, text[1:], text[:-1]], [0.0, -1.0, -2.0]) for n, text in enumerate(sentences)}
+    network = gtc.confusion_network([texts[0], texts[0][2:]])
+    hypotheses = gtc.beam_search(scores, beam=10, nbest=10)
     folder.mkdir()
     (folder / "lm").write_text(bigram_arpa(map(" ".join, sentences), list(lexicon)))
-    (folder / "lexicon").write_text("".join(f"{word} {' '.join(map(str, own))}\n" for word, own in lexicon.items()))
-    lm, grammar = gtc.read_arpa(folder / "lm"), gtc.Grammar({str(token): token for token in range(1, CLASSES)})
-    decoder, fsas, tensorflow = gtc.LatticeDecoder(grammar), graphs.to_fsa(), scores.roll(-1, 2).transpose(0, 1)
+    (folder / "lexicon").write_text("".join(f"{word} {' '.join(map(str, ids))}\n" for word, ids in lexicon.items()))
+    lm = gtc.read_arpa(folder / "lm")
+    grammar = gtc.Grammar({str(token): token for token in range(1, CLASSES)})
+    decoder = gtc.LatticeDecoder(grammar)
+    fsas = graphs.to_fsa()
+    tf_scores = scores.roll(-1, 2).transpose(0, 1)
     return {
         "`frame_posteriors`": partial(gtc.frame_posteriors, scores, graphs),
         "`intersect`": partial(gtc.intersect, scores, fsas),
         "`gtc_loss`, `missing_tokens`": partial(gtc.gtc_loss, scores, [*map(gtc.missing_tokens, texts)]),
-        "`tf_ctc.ctc_loss`": partial(gtc.tf_ctc.ctc_loss, [[t - 1 for t in own] for own in texts], tensorflow, lengths),
+        "`tf_ctc.ctc_loss`": partial(gtc.tf_ctc.ctc_loss, [[t - 1 for t in ids] for ids in texts], tf_scores, lengths),
         "`align`, with spans": lambda: [path.tokens for path in gtc.align(scores, graphs)],
         "`greedy_search`": partial(gtc.greedy_search, scores),
         "`beam_search`, 10-best": partial(gtc.beam_search, scores, beam=10, nbest=10),
@@ -64,9 +70,10 @@ def jobs(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
 
 @click.command()
 def main() -> None:
-    """Needs k2."""
+    """Print the table of the functions' times and memory. This needs k2."""
     with tempfile.TemporaryDirectory() as folder:
-        usual, tenfold = jobs(1, Path(folder)), jobs(10, Path(folder))
+        usual = jobs(1, Path(folder))
+        tenfold = jobs(10, Path(folder))
         rows = []
         for name in usual:
             times = quartiles(usual[name], tenfold[name], seconds=0.1)

@@ -29,7 +29,7 @@ Loss = Callable[..., torch.Tensor]
 
 @dataclass
 class Case:
-    """``ours`` takes the scores and an engine's name. The target is to be that many times the fastest peer."""
+    """A loss beside its peers. ``ours`` takes the scores and an engine, and should be ``target`` times as fast."""
 
     name: str
     scores: torch.Tensor
@@ -48,10 +48,11 @@ class Case:
         return value.detach(), gradient
 
     def check(self) -> None:
-        found, expected = (self.step(partial(self.ours, engine=name)) for name in ("cuda", "fused"))
-        torch.testing.assert_close(found, expected, rtol=2e-5, atol=2e-5)
+        """Raise unless the CUDA engine agrees with the CPU engine and with the peers."""
+        actual, expected = (self.step(partial(self.ours, engine=name)) for name in ("cuda", "fused"))
+        torch.testing.assert_close(actual, expected, rtol=2e-5, atol=2e-5)
         for peer in self.peers.values() if self.same_loss else []:
-            torch.testing.assert_close(found[0], self.step(peer)[0], rtol=1e-3, atol=0)
+            torch.testing.assert_close(actual[0], self.step(peer)[0], rtol=1e-3, atol=0)
 
 
 def _summed(loss: Loss, *arguments: object) -> Loss:
@@ -59,7 +60,7 @@ def _summed(loss: Loss, *arguments: object) -> Loss:
 
 
 def torch_peers(work: Workload, scores: torch.Tensor) -> dict[str, Loss]:
-    """Each gets its arguments in the form that it takes fastest. cuDNN is left out where torch would not call it."""
+    """torch's and cuDNN's CTC, each with the arguments that suit it. cuDNN is left out where torch avoids it."""
     lengths = work.lengths.tolist(), work.target_lengths.tolist()
     flat = torch.tensor([token for tokens in work.transcripts() for token in tokens], dtype=torch.int32)
     forms = {"torch": work.targets.to(scores.device), "cuDNN": flat}
@@ -71,6 +72,8 @@ def torch_peers(work: Workload, scores: torch.Tensor) -> dict[str, Loss]:
 
 
 def cases(device: torch.device, shapes: Sequence[Shape], networks: Sequence[tuple[Shape, bool]]) -> Iterator[Case]:
+    """Plain CTC at each of ``shapes``, and then the confusion networks of 20-best lists."""
+
     def time_major(work: Workload) -> torch.Tensor:
         return work.logits.to(device).log_softmax(2).transpose(0, 1).contiguous()
 
@@ -81,12 +84,14 @@ def cases(device: torch.device, shapes: Sequence[Shape], networks: Sequence[tupl
         uneven = workload(shape, False)
         even = replace(uneven, lengths=torch.full_like(uneven.lengths, shape.frames))  # cuDNN takes no others
         for kind, work in {"uneven": uneven, "even": even}.items():
-            ours, scores = _summed(gtc.ctc_loss, work.targets, work.lengths, work.target_lengths), time_major(work)
+            ours = _summed(gtc.ctc_loss, work.targets, work.lengths, work.target_lengths)
+            scores = time_major(work)
             yield Case(f"CTC, {shape}, {kind} lengths", scores, ours, torch_peers(work, scores), 2)
     for shape, scattered in networks:
         work = workload(shape, False)
         ours = _summed(batch_first, network_graphs(nbest_lists(work, scattered)), work.lengths)
-        name, scores = f"{'scattered ' * scattered}20-best, {shape}", time_major(work)
+        name = f"{'scattered ' * scattered}20-best, {shape}"
+        scores = time_major(work)
         yield Case(name, scores, ours, torch_peers(work, scores), 1, same_loss=False)
 
 
@@ -111,6 +116,7 @@ def profile(case: Case, calls: int = 20) -> str:
 
 
 def main() -> None:
+    """Run the tests, and print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--skip-tests", action="store_true")
     parser.add_argument("--profile", action="store_true", help="also print each case's time by kernel")

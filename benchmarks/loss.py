@@ -32,6 +32,7 @@ KINDS = {"untrained": False, "confident": True}
 
 
 def step(loss: Callable[[torch.Tensor], torch.Tensor], scores: torch.Tensor) -> Work:
+    """A call that runs ``loss`` forward and backward, and returns its value."""
     leaf = scores.detach().requires_grad_()
 
     def run() -> torch.Tensor:
@@ -44,6 +45,7 @@ def step(loss: Callable[[torch.Tensor], torch.Tensor], scores: torch.Tensor) -> 
 
 
 def ctc_step(function: Callable[..., torch.Tensor], work: Workload, logits: bool = False) -> Work:
+    """`step` for a function with the signature of torch's ``ctc_loss``."""
     scores = (work.logits if logits else work.logits.log_softmax(2)).transpose(0, 1).contiguous()
     return step(lambda leaf: function(leaf, work.targets, work.lengths, work.target_lengths), scores)
 
@@ -55,11 +57,14 @@ def compared(work: str, peer: str, ours: Work, theirs: Work) -> Row:
 
 
 def after_softmax(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """``function`` with a separate ``log_softmax`` before it."""
     return lambda logits, *rest: function(logits.log_softmax(2), *rest)
 
 
 def against_torch() -> Iterator[Row]:
-    theirs, ratios = torch.nn.functional.ctc_loss, {}
+    """The rows that compare with torch's CTC."""
+    theirs = torch.nn.functional.ctc_loss
+    ratios = {}
     for shape in [TINY, *MIDDLE, WIDE]:
         for kind, confident in KINDS.items():
             work = workload(shape, confident)
@@ -98,6 +103,7 @@ def against_torch() -> Iterator[Row]:
 
 
 def k2_loss(log_probs: torch.Tensor, graphs: Any, segments: torch.Tensor, beam: float) -> torch.Tensor:
+    """The summed loss through k2's ``intersect_dense``."""
     import k2
 
     lattices = k2.intersect_dense(graphs, k2.DenseFsaVec(log_probs, segments), beam)
@@ -117,22 +123,25 @@ def k2_route(work: Workload, graphs: Any, beam: float) -> Work:
 
 
 def against_k2() -> Iterator[Row]:
+    """The rows that compare with k2, on confusion networks."""
     for shape in [PIECES, CHARACTERS]:
         for kind, confident in KINDS.items():
             work = workload(shape, confident)
-            graphs, name = network_graphs(nbest_lists(work)).to_fsa(), f"20-best FsaVec, {shape}, {kind}"
+            graphs = network_graphs(nbest_lists(work)).to_fsa()
+            name = f"20-best FsaVec, {shape}, {kind}"
             ours = step(partial(gtc.gtc_loss, graphs=graphs, input_lengths=work.lengths), work.logits.log_softmax(2))
             yield compared(name, "k2, unpruned", ours, k2_route(work, graphs, 1e10))
             yield Row(name, "k2, beam 10", *quartiles(ours, k2_route(work, graphs, 10)))
 
 
 def tensorflow_step(work: Workload) -> Work:
-    """Its kernel takes logits, has the blank last, and returns the gradient with the loss."""
+    """TensorFlow's CTC, whose kernel takes logits, has the blank last, and returns the gradient with the loss."""
     import tensorflow as tf
 
     logits = tf.constant(work.logits.roll(-1, 2).transpose(0, 1).numpy())
     labels = tf.ragged.constant([[token - 1 for token in tokens] for tokens in work.transcripts()]).to_sparse()
-    lengths, weights = (tf.constant(work.lengths.int().numpy()), 1 / work.target_lengths.numpy() / len(work.lengths))
+    lengths = tf.constant(work.lengths.int().numpy())
+    weights = 1 / work.target_lengths.numpy() / len(work.lengths)
 
     def run() -> torch.Tensor:
         losses, _ = tf.raw_ops.CTCLoss(
@@ -144,6 +153,7 @@ def tensorflow_step(work: Workload) -> Work:
 
 
 def against_tensorflow() -> Iterator[Row]:
+    """The rows that compare with TensorFlow's CTC."""
     for shape in DESIGN:
         work = workload(shape, False)
         ours = ctc_step(partial(gtc.ctc_loss, from_logits=True), work, logits=True)
@@ -162,11 +172,12 @@ def main(k2_python: str | None, tensorflow_python: str | None, picture: Path, on
     """Each peer is timed in one process with gtc-k2, in the environment that can hold it."""
     if only:
         return click.echo(json.dumps([machine("k2", "tensorflow-cpu"), [*map(asdict, PEERS[only]())]]))
-    rows, machines = list(against_torch()), [machine()]
+    rows = list(against_torch())
+    machines = [machine()]
     for peer, python in {"k2": k2_python, "tensorflow": tensorflow_python}.items():
         if python:
-            described, found = in_other_python(python, __file__, "--only", peer)
-            rows += [Row(**row) for row in found]
+            described, peer_rows = in_other_python(python, __file__, "--only", peer)
+            rows += [Row(**row) for row in peer_rows]
             machines.append(described)
     click.echo("\n".join([table(rows), *machines]))
     charted = [row for row in rows if "confident" not in row.work and not row.peer.startswith("gtc-k2")]

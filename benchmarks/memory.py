@@ -30,21 +30,23 @@ print(time.perf_counter() - start)
 """
 
 
-def prepared(kind: str, shape: Shape, who: str) -> Work:
+def prepared(kind: str, shape: Shape, library: str) -> Work:
+    """A call that runs one loss and gradient in ``library``."""
     work = workload(shape, False)
     if kind == "20-best":
         graphs = network_graphs(nbest_lists(work)).to_fsa()
         ours = partial(gtc.gtc_loss, graphs=graphs, input_lengths=work.lengths)
-        return k2_route(work, graphs, 1e10) if who == "k2" else step(ours, work.logits.log_softmax(2))
+        return k2_route(work, graphs, 1e10) if library == "k2" else step(ours, work.logits.log_softmax(2))
     if kind == "CTC":
-        return ctc_step(torch.nn.functional.ctc_loss if who == "torch" else gtc.ctc_loss, work)
+        return ctc_step(torch.nn.functional.ctc_loss if library == "torch" else gtc.ctc_loss, work)
     theirs = after_softmax(torch.nn.functional.ctc_loss)
-    return ctc_step(theirs if who == "torch" else partial(gtc.ctc_loss, from_logits=True), work, logits=True)
+    return ctc_step(theirs if library == "torch" else partial(gtc.ctc_loss, from_logits=True), work, logits=True)
 
 
-def peak(kind: str, shape: Shape, who: str) -> float:
-    prepared(kind, Shape(4, 200, 8, 20), who)()  # the baseline holds the loaded code and the threads
-    return peak_megabytes(prepared(kind, shape, who))[0]
+def peak(kind: str, shape: Shape, library: str) -> float:
+    """The megabytes that one call adds to the resident memory."""
+    prepared(kind, Shape(4, 200, 8, 20), library)()  # the baseline holds the loaded code and the threads
+    return peak_megabytes(prepared(kind, shape, library))[0]
 
 
 @click.command()
@@ -58,7 +60,9 @@ def main(k2_python: str | None, case: tuple[int, str] | None) -> None:
     for index, (kind, shape, peer) in enumerate(CASES):
         python = k2_python if peer == "k2" else sys.executable
         if python:
-            ours, theirs = (who and in_other_python(python, __file__, "--case", index, who) for who in ("gtc-k2", peer))
+            ours, theirs = (
+                library and in_other_python(python, __file__, "--case", index, library) for library in ("gtc-k2", peer)
+            )
             rows.append([f"{kind}, {shape}", ours, peer, theirs])
     click.echo(tabulate(rows, ["work", "gtc-k2, MB", "peer", "peer, MB"], "github", floatfmt=".1f"))
     seconds = [float(subprocess.check_output([sys.executable, "-c", START_UP])) for _ in range(3)]

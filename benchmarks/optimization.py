@@ -20,12 +20,15 @@ from gtc_k2.inference.loading import load_recognizer
 @click.command()
 @click.option("--exp-dir", required=True, type=Path, help="A finished self-training run.")
 def main(exp_dir: Path) -> None:
-    seed, utterances, rows = load_recognizer(exp_dir / "seed"), read_utterances(exp_dir / PSEUDO_LABELS_FILE), []
+    """Print the arcs and the loss's time before and after `optimize`."""
+    seed = load_recognizer(exp_dir / "seed")
+    utterances = read_utterances(exp_dir / PSEUDO_LABELS_FILE)
+    rows = []
     lengths = torch.tensor([round(cut.duration / seed.frame_seconds) for cut in utterances])
     log_probs = torch.randn(len(lengths), int(lengths.max()), len(seed.tokenizer.symbols)).log_softmax(2)
     settings = {
-        "networks": LabelConfig(optimize=False),
-        "unpruned networks": LabelConfig(prune=0, optimize=False),
+        "confusion networks": LabelConfig(optimize=False),
+        "unpruned confusion networks": LabelConfig(prune=0, optimize=False),
         "N-best graphs": LabelConfig("nbest", optimize=False),
     }
     for name, config in settings.items():
@@ -36,7 +39,7 @@ def main(exp_dir: Path) -> None:
             *(step(partial(gtc.gtc_loss, graphs=batch, input_lengths=lengths), log_probs) for batch in batches)
         )
         arcs = sum(graph.num_arcs for graph in before), sum(graph.num_arcs for graph in after)
-        pairs = ["{:,} to {:,}".format(*own) for own in (arcs, [batch.num_arcs for batch in batches])]
+        pairs = ["{:,} to {:,}".format(*counts) for counts in (arcs, [batch.num_arcs for batch in batches])]
         rows.append(
             [name, *pairs, f"{times[0][1]:.1f} to {times[1][1]:.1f}", f"{within_budget.count(False)} of {len(after)}"]
         )

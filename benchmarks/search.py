@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -17,15 +18,19 @@ import gtc_k2 as gtc
 from gtc_k2.data.features.filterbanks import padded
 from gtc_k2.scoring.error_rates import count_errors
 
-# Each gives every utterance's best tokens or, with a language model, its words.
+# A decoder gives every utterance's best tokens or, with a language model, its words.
 Decoder = Callable[[], list[Any]]
 
-LM_WEIGHT, WORD_BONUS = 0.8, 1.0
+LM_WEIGHT = 0.8
+WORD_BONUS = 1.0
 # Each decoder gets those of these pruning settings that it has.
-TOKENS_PER_FRAME, LOWEST_TOKEN, SCORE_BEAM = 10, 1e-3, 15.0
+TOKENS_PER_FRAME = 10
+LOWEST_TOKEN = 1e-3
+SCORE_BEAM = 15.0
 
 
 def ours(task: Task, beam: int, with_lm: bool) -> Decoder:
+    """gtc-k2's beam search."""
     grammar = None
     if with_lm:
         lexicon = {word: task.tokenizer.encode(word) for word in task.words}
@@ -37,24 +42,28 @@ def ours(task: Task, beam: int, with_lm: bool) -> Decoder:
             word_bonus=WORD_BONUS,
         )
     batch = padded(task.log_probs)
+    output = attrgetter("words" if with_lm else "tokens")
 
     def decode() -> list[Any]:
         lists = gtc.beam_search(*batch, beam=beam, grammar=grammar, margin=SCORE_BEAM)
-        return [(found[0].words if with_lm else found[0].tokens) if found else [] for found in lists]
+        return [output(nbest[0]) if nbest else [] for nbest in lists]
 
     return decode
 
 
 def flashlight(task: Task, beam: int, with_lm: bool) -> Decoder:
+    """flashlight-text's decoder, with or without a lexicon."""
     from flashlight.lib.text import decoder as fl
     from flashlight.lib.text.decoder.kenlm import KenLM
     from flashlight.lib.text.dictionary import Dictionary
 
-    classes, separator = len(task.tokenizer.symbols), task.tokenizer.separator
+    classes = len(task.tokenizer.symbols)
+    separator = task.tokenizer.separator
     pruning = beam, TOKENS_PER_FRAME, SCORE_BEAM
     if with_lm:
         words = [*task.words, "<unk>"]
-        lm, trie = KenLM(str(task.lm), Dictionary(words)), fl.Trie(classes, separator or 0)
+        lm = KenLM(str(task.lm), Dictionary(words))
+        trie = fl.Trie(classes, separator or 0)
         for index, word in enumerate(task.words):
             trie.insert(
                 task.tokenizer.encode(word) + [separator] * bool(separator), index, lm.score(lm.start(True), index)[1]
@@ -71,42 +80,46 @@ def flashlight(task: Task, beam: int, with_lm: bool) -> Decoder:
         )
     # Its words end in the separator, so the last one needs a frame to say it in.
     closing = [torch.eye(classes)[separator : separator + 1].log()] if with_lm and separator else []
-    inputs = [torch.cat([own, *closing]).contiguous() for own in task.log_probs]
+    inputs = [torch.cat([scores, *closing]).contiguous() for scores in task.log_probs]
 
     def best(scores: torch.Tensor) -> list[Any]:
         decoder.decode_begin()
         decoder.decode_step(scores.data_ptr(), len(scores), classes)
         decoder.decode_end()
-        found = decoder.get_best_hypothesis(0)
+        hypothesis = decoder.get_best_hypothesis(0)
         if with_lm:
-            return [words[word] for word in found.words if word >= 0]
-        path = found.tokens
+            return [words[word] for word in hypothesis.words if word >= 0]
+        path = hypothesis.tokens
         return [token for token, before in zip(path[1:], path, strict=False) if token not in (0, before)]
 
     return lambda: [*map(best, inputs)]
 
 
 def fast_ctc_decode(task: Task, beam: int, with_lm: bool) -> Decoder:
+    """fast-ctc-decode's beam search, which has no language model."""
     from fast_ctc_decode import beam_search
 
     alphabet = [chr(0x100 + label) for label in range(len(task.tokenizer.symbols))]
-    inputs = [own.exp().numpy() for own in task.log_probs]
-    return lambda: [[ord(c) - 0x100 for c in beam_search(own, alphabet, beam, LOWEST_TOKEN)[0]] for own in inputs]
+    inputs = [scores.exp().numpy() for scores in task.log_probs]
+    return lambda: [[ord(c) - 0x100 for c in beam_search(scores, alphabet, beam, LOWEST_TOKEN)[0]] for scores in inputs]
 
 
 def pyctcdecode(task: Task, beam: int, with_lm: bool) -> Decoder:
+    """pyctcdecode's beam search."""
     from pyctcdecode import build_ctcdecoder
 
-    inputs, symbols = [own.numpy() for own in task.log_probs], task.tokenizer.symbols
+    inputs = [scores.numpy() for scores in task.log_probs]
+    symbols = task.tokenizer.symbols
     options = {"beam_width": beam, "token_min_logp": math.log(LOWEST_TOKEN)}
     if with_lm:
         decoder = build_ctcdecoder(["", *symbols[1:]], str(task.lm), task.words, LM_WEIGHT, WORD_BONUS)
-        return lambda: [decoder.decode(own, **options).split() for own in inputs]
+        return lambda: [decoder.decode(scores, **options).split() for scores in inputs]
     decoder = build_ctcdecoder(["", *(chr(0x4E00 + label) for label in range(1, len(symbols)))])
-    return lambda: [[ord(c) - 0x4E00 for c in decoder.decode(own, **options)] for own in inputs]
+    return lambda: [[ord(c) - 0x4E00 for c in decoder.decode(scores, **options)] for scores in inputs]
 
 
 def tensorflow(task: Task, beam: int, with_lm: bool) -> Decoder:
+    """TensorFlow's beam search, which has no language model."""
     import tensorflow as tf
 
     tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -115,27 +128,29 @@ def tensorflow(task: Task, beam: int, with_lm: bool) -> Decoder:
     return lambda: (tf.RaggedTensor.from_sparse(tf.nn.ctc_beam_search_decoder(*inputs, beam)[0][0]) + 1).to_list()
 
 
-def quality(task: Task, found: Sequence[Any], with_lm: bool) -> str:
+def quality(task: Task, outputs: Sequence[Any], with_lm: bool) -> str:
+    """The WER with a language model, and otherwise the mean exact log probability of the best hypotheses."""
     if with_lm:
-        references, heard = (
-            {str(i): text for i, text in enumerate(own)} for own in (task.references, map(" ".join, found))
+        references, hypotheses = (
+            {str(i): text for i, text in enumerate(texts)} for texts in (task.references, map(" ".join, outputs))
         )
-        return f"WER {count_errors(references, heard).rate:.1f}"
+        return f"WER {count_errors(references, hypotheses).rate:.1f}"
     scores, lengths = padded(task.log_probs)
-    return f"log p {-gtc.gtc_loss(scores, found, lengths, reduction='mean'):.4f}"
+    return f"log p {-gtc.gtc_loss(scores, outputs, lengths, reduction='mean'):.4f}"
 
 
 def timed(decode: Decoder) -> tuple[float, list[Any]]:
+    """The milliseconds of one run, and its outputs."""
     start = perf_counter()
-    found = decode()
-    return 1e3 * (perf_counter() - start), found
+    outputs = decode()
+    return 1e3 * (perf_counter() - start), outputs
 
 
 @click.command()
 @click.option("--exp-dir", required=True, type=Path, help="From trained_models.py.")
 @click.option("--beam", "beams", multiple=True, default=[20], show_default=True)
 def main(exp_dir: Path, beams: list[int]) -> None:
-    """Quality is the mean exact log probability of the best hypothesis or, with a language model, its WER."""
+    """Print each decoder's time and the quality of its hypotheses."""
     torch.set_num_threads(1)
     rows = []
     for task in (Task.load(exp_dir, name) for name in TASKS):
@@ -146,11 +161,11 @@ def main(exp_dir: Path, beams: list[int]) -> None:
             # A peer that needs more than half a second is far behind, so its one run will do.
             quick = [index for index, (time, _) in enumerate(first_runs) if index == 0 or time < 500]
             times = [time for time, _ in first_runs]
-            for index, own in zip(quick, quartiles(*(decoders[index] for index in quick)), strict=True):
-                times[index] = own[1]
+            for index, spread in zip(quick, quartiles(*(decoders[index] for index in quick)), strict=True):
+                times[index] = spread[1]
             cells = {
-                m.__name__: f"{t:.1f} ms, {quality(task, found, with_lm)}"
-                for m, (_, found), t in zip(makers, first_runs, times, strict=True)
+                m.__name__: f"{t:.1f} ms, {quality(task, outputs, with_lm)}"
+                for m, (_, outputs), t in zip(makers, first_runs, times, strict=True)
             }
             work = f"{task.name}, {'bigram, ' * with_lm}beam {beam}"
             rows.append(

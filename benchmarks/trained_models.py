@@ -28,6 +28,8 @@ UTTERANCES = 200
 
 @dataclass
 class Task:
+    """A trained model's outputs for unseen utterances, with their references, words and language model."""
+
     name: str
     tokenizer: Tokenizer
     log_probs: list[torch.Tensor]
@@ -37,9 +39,11 @@ class Task:
 
     @classmethod
     def load(cls, folder: Path, name: str) -> "Task":
+        """Read what `main` wrote for the task ``name``."""
         tensors, _ = load_tensors(folder / name / "outputs.safetensors")
-        texts = json.loads((folder / name / "texts.json").read_text())
-        tokenizer, outputs = load_tokenizer(folder / name), [tensors[str(i)] for i in range(len(tensors))]
+        texts = json.loads((folder / name / "texts.json").read_bytes())
+        tokenizer = load_tokenizer(folder / name)
+        outputs = [tensors[str(i)] for i in range(len(tensors))]
         title = f"{name}, {len(tokenizer.symbols)} classes"
         return cls(title, tokenizer, outputs, texts["references"], texts["words"], folder / name / "bigram.arpa")
 
@@ -52,7 +56,8 @@ def synthetic_corpus(folder: Path) -> tuple[list[Cut], list[Cut]]:
     syllables = ["".join(pair) for pair in product("bdfgklmnprstvz", ["a", "ee", "o", "oo", "oy", "ay"])]
     words = sorted({"".join(random.choice(syllables, random.integers(1, 4))) for _ in range(3000)})
     words = random.permutation(words)[:1000].tolist()
-    successors, cuts = random.integers(len(words), size=(len(words), 4)), []
+    successors = random.integers(len(words), size=(len(words), 4))
+    cuts = []
     for index in range(3000 + UTTERANCES):
         sentence = [random.integers(len(words))]
         for _ in range(random.integers(4, 10)):
@@ -77,16 +82,18 @@ def main(corpus_dir: Path, exp_dir: Path, names: list[str]) -> None:
     from prepare import split
 
     for name in names:
-        files, folder, settings = [ROOT / "conf" / "an4.yaml"], exp_dir / name, ["training.steps=2000"]
+        files = [ROOT / "conf" / "an4.yaml"]
+        folder = exp_dir / name
+        settings = ["training.steps=2000"]
         settings += ["model={width: 128, dropout: 0.15}", "training.weight_decay=0.05"]
         if name == TASKS[0]:
             settings.append("model={halvings: 2, layers: 5}")
-            known, unseen, _ = split(corpus_dir, held_out=True)
+            train_cuts, test_cuts, _ = split(corpus_dir, held_out=True)
             files.append(ROOT / "conf" / "an4_characters.yaml")
         else:
-            known, unseen = synthetic_corpus(folder / "audio")
+            train_cuts, test_cuts = synthetic_corpus(folder / "audio")
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(reference_texts(known).values()),
+                sentence_iterator=iter(reference_texts(train_cuts).values()),
                 model_prefix=str(folder / "bpe"),
                 model_type="bpe",
                 vocab_size=499,
@@ -94,16 +101,17 @@ def main(corpus_dir: Path, exp_dir: Path, names: list[str]) -> None:
             )
             settings += ["tokens.kind=sentencepiece", f"tokens.model={folder}/bpe.model", "model.dropout=0"]
             settings.append("model={halvings: 3, layers: 3}")
-        recognizer, unseen = train(load_config(files, settings), known, folder), unseen[:UTTERANCES]
+        recognizer = train(load_config(files, settings), train_cuts, folder)
+        test_cuts = test_cuts[:UTTERANCES]
         outputs = {
-            str(index): own[:length]
-            for indexes, log_probs, lengths in recognizer.scored_batches(unseen, 200)
-            for index, own, length in zip(indexes, log_probs, lengths, strict=True)
+            str(index): scores[:length]
+            for indexes, log_probs, lengths in recognizer.scored_batches(test_cuts, 200)
+            for index, scores, length in zip(indexes, log_probs, lengths, strict=True)
         }
-        texts = list(reference_texts(known).values())
+        texts = list(reference_texts(train_cuts).values())
         words = sorted({word for text in texts for word in text.split()})
         save_tensors(folder / "outputs.safetensors", outputs, {})
-        write_json(folder / "texts.json", {"references": list(reference_texts(unseen).values()), "words": words})
+        write_json(folder / "texts.json", {"references": list(reference_texts(test_cuts).values()), "words": words})
         write_text(folder / "bigram.arpa", bigram_arpa(texts, words))
 
 

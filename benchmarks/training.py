@@ -19,7 +19,7 @@ import gtc_k2 as gtc
 from gtc_k2.data.dataset import GtcDataset
 from gtc_k2.engines.cpu.engine import _Losses
 from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
-from gtc_k2.training import step as learner
+from gtc_k2.training import step as train_step
 from gtc_k2.training.loader import TrainingBatches
 
 _WARM_UP = 100  # steps, which take in the first epoch
@@ -50,11 +50,11 @@ def main(exp_dir: Path, steps: int) -> None:
         "first reading": (GtcDataset, "example"),
         "building the frame graphs": (gtc.GraphBatch, "join"),
         "augmentation": (gtc.Augmenter, "__call__"),
-        "the model, forward": (learner.TrainStep, "_forward"),
-        "the loss, forward": (learner, "gtc_loss"),
+        "the model, forward": (train_step.TrainStep, "_forward"),
+        "the loss, forward": (train_step, "gtc_loss"),
         "the loss, backward": (_Losses, "backward"),
-        "both passes": (learner.TrainStep, "_backward"),
-        "clipping and AdamW": (learner.TrainStep, "_update"),
+        "both passes": (train_step.TrainStep, "_backward"),
+        "clipping and AdamW": (train_step.TrainStep, "_update"),
     }
     config = gtc.load_config([], ["workers=0", "threads=1", f"training.steps={_WARM_UP + steps}"])
     manifests = exp_dir / "manifests" / "transcribed.jsonl.gz", exp_dir / PSEUDO_LABELS_FILE
@@ -68,7 +68,7 @@ def main(exp_dir: Path, steps: int) -> None:
     rows = {name: each[name] for name in ("building the frame graphs", "augmentation", "clipping and AdamW")}
     rows |= {"the loss, forward and backward": loss, "the model, forward and backward": each["both passes"] - loss}
     rows |= {"the rest": step - sum(rows.values()), "a step": step}
-    table = [[name, own, 100 * own / step] for name, own in rows.items()]
+    table = [[name, milliseconds, 100 * milliseconds / step] for name, milliseconds in rows.items()]
     click.echo(tabulate(table, ["part", "ms", "%"], "github", floatfmt=("", ".2f", ".1f")))
     click.echo(f"Reading audio and labels, once in a run: {seconds['first reading'].sum():.1f} s\n{machine()}")
 

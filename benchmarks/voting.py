@@ -42,6 +42,7 @@ def rover(sources: list[dict[str, list[str]]]) -> dict[str, str]:
 
 
 def consensus(sources: list[dict[str, list[str]]]) -> dict[str, str]:
+    """The consensus of each utterance's confusion network."""
     return {
         name: " ".join(gtc.confusion_network([texts[name] for texts in sources]).consensus()) for name in sources[0]
     }
@@ -50,16 +51,20 @@ def consensus(sources: list[dict[str, list[str]]]) -> dict[str, str]:
 @click.command()
 @click.option("--corpus-dir", required=True, type=Path, help="AN4.")
 def main(corpus_dir: Path) -> None:
+    """Print the WER and the time of both votes, for three and for five sources."""
     sys.path.append(str(Path(__file__).parents[1] / "recipes" / "an4"))
     from noisy import corrupted
     from prepare import read_part
 
-    truth, rng, rows = reference_texts(read_part(corpus_dir, "train")), random.Random(0), []
+    truth = reference_texts(read_part(corpus_dir, "train"))
+    rng = random.Random(0)
+    rows = []
     words = sorted({word for text in truth.values() for word in text.split()})
     consensus([{"warm-up": ["a"]}])
     for count in (3, 5):
         sources = [{name: corrupted(text, words, rng).split() for name, text in truth.items()} for _ in range(count)]
-        row, votes = [count, count_errors(truth, {name: " ".join(own) for name, own in sources[0].items()}).rate], []
+        row = [count, count_errors(truth, {name: " ".join(text) for name, text in sources[0].items()}).rate]
+        votes = []
         for vote in (consensus, rover):
             start = time.perf_counter()
             votes.append(vote(sources))

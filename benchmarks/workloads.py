@@ -10,6 +10,8 @@ import gtc_k2 as gtc
 
 
 class Shape(NamedTuple):
+    """The size of a batch. ``frames`` and ``tokens`` are those of its longest utterance."""
+
     batch: int
     frames: int
     classes: int
@@ -19,14 +21,17 @@ class Shape(NamedTuple):
         return f"{self.batch}x{self.frames} frames, {self.classes} classes, {self.tokens} tokens"
 
 
-TINY, WIDE = Shape(8, 100, 32, 20), Shape(16, 400, 5000, 60)
-CHARACTERS, PIECES, LONG = Shape(32, 400, 32, 150), Shape(32, 400, 500, 80), Shape(4, 3000, 32, 1000)
+TINY = Shape(8, 100, 32, 20)
+WIDE = Shape(16, 400, 5000, 60)
+CHARACTERS = Shape(32, 400, 32, 150)
+PIECES = Shape(32, 400, 500, 80)
+LONG = Shape(4, 3000, 32, 1000)
 DESIGN = [TINY, CHARACTERS, PIECES, WIDE, LONG]
 
 
 @dataclass
 class Workload:
-    """Lengths are spread evenly from 60% to 100%, in shuffled order. ``logits`` are batch first."""
+    """A batch for CTC. Lengths are spread evenly from 60% to 100%, in shuffled order. ``logits`` are batch first."""
 
     logits: torch.Tensor
     lengths: torch.Tensor
@@ -34,15 +39,18 @@ class Workload:
     target_lengths: torch.Tensor
 
     def transcripts(self) -> list[list[int]]:
+        """The targets without their padding."""
         return [row[:count].tolist() for row, count in zip(self.targets, self.target_lengths, strict=True)]
 
 
 def workload(shape: Shape, confident: bool) -> Workload:
-    """Untrained logits are standard normal. Confident ones add 12 along one alignment of the transcript."""
+    """A random batch. Untrained logits are standard normal, and confident ones add 12 along one alignment."""
     torch.manual_seed(0)
     shares = torch.linspace(1, 0.6, shape.batch)[torch.randperm(shape.batch)]
-    lengths, counts = (shares * shape.frames).long(), (shares * shape.tokens).long()
-    targets, logits = torch.randint(1, shape.classes, (shape.batch, shape.tokens)), torch.randn(shape[:3])
+    lengths = (shares * shape.frames).long()
+    counts = (shares * shape.tokens).long()
+    targets = torch.randint(1, shape.classes, (shape.batch, shape.tokens))
+    logits = torch.randn(shape[:3])
     for item in range(shape.batch if confident else 0):
         path = torch.zeros(shape.frames, dtype=torch.long)
         path[2 * torch.randperm(int(lengths[item]) // 2)[: counts[item]].sort().values] = targets[item, : counts[item]]
@@ -56,7 +64,9 @@ def nbest_lists(work: Workload, scattered: bool = False) -> list[tuple[list[list
     Each such position has three rivals, of which one may be a deletion or an insertion, and an entry takes a
     rival at a third of them. If ``scattered``, each entry has errors of its own at a fifth of its positions.
     """
-    rng, classes, lists = random.Random(0), work.logits.shape[2], []
+    rng = random.Random(0)
+    classes = work.logits.shape[2]
+    lists = []
 
     def rival(token: int) -> list[int]:
         other = rng.randrange(1, classes)
@@ -79,4 +89,5 @@ def nbest_lists(work: Workload, scattered: bool = False) -> list[tuple[list[list
 
 
 def network_graphs(lists: list[tuple[list[list[int]], list[float]]]) -> gtc.GraphBatch:
+    """The frame graphs of the lists' confusion networks."""
     return gtc.GraphBatch.build([gtc.confusion_network(*scored) for scored in lists])
