@@ -2,8 +2,8 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import gtc_k2 as gtc
 
@@ -21,42 +21,49 @@ SECTIONS = {
 
 
 def reference() -> str:
-    named = {name: getattr(gtc, name) for name in gtc.__all__ if callable(getattr(gtc, name))}
-    named |= {
-        f"tf_ctc.{name}": own
-        for name, own in vars(gtc.tf_ctc).items()
-        if name.startswith("ctc_") and own.__module__ == "gtc_k2.tf_ctc"
+    """The whole page, with each public name in the section of its package."""
+    public = {name: getattr(gtc, name) for name in gtc.__all__ if callable(getattr(gtc, name))}
+    public |= {
+        f"tf_ctc.{name}": function
+        for name, function in vars(gtc.tf_ctc).items()
+        if name.startswith("ctc_") and function.__module__ == "gtc_k2.tf_ctc"
     }
     parts = [
         "# API reference",
         "Each name is in `gtc_k2`. `python docs/reference.py` writes this page from the source.",
     ]
-    for title, layers in SECTIONS.items():
+    for title, packages in SECTIONS.items():
         parts.append(f"## {title}")
-        for name in sorted(named, key=str.lower):
-            if named[name].__module__.split(".")[1] in layers:
-                parts += entry(name, named[name])
+        for name in sorted(public, key=str.lower):
+            if public[name].__module__.split(".")[1] in packages:
+                parts += entry(name, public[name])
     return "\n\n".join(parts) + "\n"
 
 
-def entry(name: str, value: Any) -> list[str]:
+def entry(name: str, value: Callable[..., object]) -> list[str]:
+    """The paragraphs about a function, or about a class and its public members."""
     parts = [f"### `{name}`", f"`{name}{signature(value)}`", *prose(value)]
     members = []
-    for member, own in vars(value).items() if inspect.isclass(value) else []:
-        found = getattr(own, "fget", None) or getattr(own, "func", None) or getattr(value, member)
-        if not member.startswith("_") and member != "forward" and inspect.isroutine(found):
-            call = signature(found) if callable(getattr(value, member)) else ""
-            members.append(f"- `.{member}{call}` {' '.join(' '.join(prose(found)).split())}".rstrip())
-    return parts + ["\n".join(members)] * bool(members)
+    for member, attribute in vars(value).items() if inspect.isclass(value) else []:
+        # A property and a cached property hold their functions as `fget` and `func`.
+        function = getattr(attribute, "fget", None) or getattr(attribute, "func", None) or getattr(value, member)
+        if not member.startswith("_") and member != "forward" and inspect.isroutine(function):
+            call = signature(function) if callable(getattr(value, member)) else ""
+            members.append(f"- `.{member}{call}` {' '.join(' '.join(prose(function)).split())}".rstrip())
+    return [*parts, "\n".join(members)] if members else parts
 
 
-def signature(value: Any) -> str:
-    found = inspect.signature(value)
-    parameters = [own.replace(annotation=own.empty) for own in found.parameters.values() if own.name != "self"]
-    return str(found.replace(parameters=parameters, return_annotation=found.empty))
+def signature(function: Callable[..., object]) -> str:
+    """The parameters with their defaults, and without types."""
+    typed = inspect.signature(function)
+    parameters = [
+        parameter.replace(annotation=parameter.empty) for name, parameter in typed.parameters.items() if name != "self"
+    ]
+    return str(typed.replace(parameters=parameters, return_annotation=typed.empty))
 
 
-def prose(value: Any) -> list[str]:
+def prose(value: Callable[..., object]) -> list[str]:
+    """The docstring as Markdown, in a list that is empty if there is none."""
     text = inspect.cleandoc(value.__doc__ or "").replace("``", "`")
     if text.startswith(f"{value.__name__}("):  # what Python writes for a class without a docstring
         return []
@@ -65,4 +72,4 @@ def prose(value: Any) -> list[str]:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(reference())
+    PAGE.write_text(reference(), encoding="utf-8")

@@ -6,9 +6,11 @@ import shlex
 import shutil
 from dataclasses import asdict
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import yaml
+from packaging.requirements import Requirement
 from tones import TINY, command, sung
 
 from gtc_k2.config import Config
@@ -18,7 +20,7 @@ PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs"
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text(), re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page].read_text("utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize(
@@ -65,24 +67,36 @@ def test_every_setting_is_listed_with_its_default():
     defaults = {}
     for section, value in asdict(Config()).items():
         defaults |= (
-            {f"{section}.{key}": own for key, own in value.items()} if isinstance(value, dict) else {section: value}
+            {f"{section}.{key}": default for key, default in value.items()}
+            if isinstance(value, dict)
+            else {section: value}
         )
-    listed = dict(re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", PAGES["configuration.md"].read_text(), re.MULTILINE))
-    found = {key: yaml.safe_load(text) for key, text in listed.items()}
-    assert found == defaults | {"search.cache_dir": "the user's cache folder"}
+    listed = dict(
+        re.findall(r"^\| `([\w.]+)` \| `?(.*?)`? \|", PAGES["configuration.md"].read_text("utf-8"), re.MULTILINE)
+    )
+    documented = {key: yaml.safe_load(text) for key, text in listed.items()}
+    assert documented == defaults | {"search.cache_dir": "the user's cache folder"}
+
+
+def test_requirements_with_an_address_suit_the_pip_that_python_bundles():
+    """pip 23.2, which comes with Python 3.11, wants a host in every address whose scheme is not plain ``file``."""
+    manual = "".join(path.read_text("utf-8") for path in PAGES.values())
+    addresses = [urlsplit(Requirement(text).url) for text in re.findall(r'"(gtc-k2\S* @ [^"]+)"', manual)]
+    assert addresses
+    assert [address for address in addresses if address.scheme != "file" and not address.netloc] == []
 
 
 def test_the_api_reference_is_current():
-    assert PAGES["api.md"].read_text() == runpy.run_path(str(ROOT / "docs" / "reference.py"))["reference"]()
+    assert PAGES["api.md"].read_text("utf-8") == runpy.run_path(str(ROOT / "docs" / "reference.py"))["reference"]()
 
 
 @pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text()):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[page].read_text("utf-8")):
         path = PAGES[page].parent / target if target else PAGES[page]
         assert path.exists(), target
         if anchor:
             assert anchor in [
                 re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")
-                for title in re.findall(r"(?m)^#+ (.*)", path.read_text())
+                for title in re.findall(r"(?m)^#+ (.*)", path.read_text("utf-8"))
             ]
