@@ -13,6 +13,7 @@ from tones import command, run, sung
 
 import gtc_k2 as gtc
 from gtc_k2.data.features.audio import samples_of
+from gtc_k2.data.manifests import audio_digests
 from gtc_k2.data.manifests.io import as_utterances, name_of, read_utterances, supervision_of, with_supervision
 from gtc_k2.data.transcripts.timings import recording_offset, write_ctm, write_textgrids
 from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
@@ -152,3 +153,11 @@ def test_a_dataset_leaves_out_windows_without_a_supervision(tmp_path):
     labeller = gtc.Labeller(make_tokenizer(TokenConfig("word"), ["do re"]), gtc.LabelConfig())
     batch = gtc.GtcDataset(gtc.Filterbanks(8, 8000), labeller)[windows_with_pauses(tmp_path)]
     assert (batch.names, len(batch.faults)) == (["said-0", "said-1"], 4)
+
+
+def test_a_missing_file_changes_no_other_checksum(tmp_path, monkeypatch):
+    cuts = [sung(tmp_path, name, "do re mi fa") for name in "abc"]
+    monkeypatch.setattr(audio_digests, "_WHOLE_BYTES", 2 * (tmp_path / "a.wav").stat().st_size)
+    before = audio_digests.audio_digests(cuts).tolist()
+    (tmp_path / "a.wav").unlink()
+    assert audio_digests.audio_digests(cuts).tolist() == [audio_digests.MISSING, *before[1:]]

@@ -4,7 +4,7 @@ import json
 import os
 import zlib
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,15 +17,16 @@ from gtc_k2.data.manifests.shar import SHAR_TYPE, SharPointer
 
 MISSING = 0  # the checksum of an utterance whose file is not there
 
-_WHOLE_BYTES = 2**30  # of a corpus; later files are sampled, so that a large one costs little more than its manifest
+_WHOLE_BYTES = 2**30  # shared equally by a corpus's utterances; a file that is larger than a share is sampled
 _BLOCK = 4096  # bytes in each sampled block
 _MIN_BLOCKS = 3
 _BYTES_PER_BLOCK = 2**20  # a file gets one more block for each stretch of this size
 
 
-def audio_digests(utterances: Iterable[Cut]) -> np.ndarray:
+def audio_digests(utterances: Collection[Cut]) -> np.ndarray:
     """A 32-bit checksum for each utterance, of its files' content and of its times, channels and transforms."""
-    checksummer = _Checksummer(_WHOLE_BYTES)
+    # A running budget would let one missing file change how a later one is read, and so its checksum.
+    checksummer = _Checksummer(_WHOLE_BYTES // max(len(utterances), 1))
     digests = array("I")
     for utterance in utterances:
         try:
@@ -53,7 +54,7 @@ def sharing_audio(utterances: Iterable[Cut], others: Iterable[Cut]) -> list[str]
 
 
 class _Checksummer:
-    """Makes checksums of files: whole until ``whole_bytes`` are read, and then of evenly spaced blocks."""
+    """Makes checksums of files: of all of a file of up to ``whole_bytes``, and else of evenly spaced blocks."""
 
     def __init__(self, whole_bytes: int) -> None:
         self._whole_bytes = whole_bytes
@@ -106,10 +107,9 @@ class _Checksummer:
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size if size is None else size
             if size <= self._whole_bytes:
-                self._whole_bytes -= size
                 blocks = [(start, min(_BYTES_PER_BLOCK, size - start)) for start in range(0, size, _BYTES_PER_BLOCK)]
             else:
-                count = _MIN_BLOCKS + size // _BYTES_PER_BLOCK
+                count = max(_MIN_BLOCKS + size // _BYTES_PER_BLOCK, self._whole_bytes // _BLOCK)
                 length = min(_BLOCK, size)
                 blocks = [((size - length) * index // (count - 1), length) for index in range(count)]
             checksum = 0
