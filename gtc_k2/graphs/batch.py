@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -69,11 +70,22 @@ class GraphBatch(RaggedArcs):
         return cls(**vars(arcs), origins=origins, blank=token_topology.blank)
 
     @classmethod
-    def join(cls, items: "Sequence[Label | Fsa | GraphBatch]", **options: Any) -> "GraphBatch":
+    def join(
+        cls,
+        items: "Sequence[Label | Fsa | GraphBatch]",
+        *,
+        blank: int | None = 0,
+        min_repeats: MinRepeats = 1,
+        max_repeats: MaxRepeats = None,
+        merge_repeated: bool = True,
+    ) -> "GraphBatch":
         """`build` for a list in which some items are batches of frame graphs, which are taken as they are."""
+        build = partial(
+            cls.build, blank=blank, min_repeats=min_repeats, max_repeats=max_repeats, merge_repeated=merge_repeated
+        )
         if not any(isinstance(item, GraphBatch) for item in items):
-            return cls.build(items, **options)
-        parts = [item if isinstance(item, GraphBatch) else cls.build([item], **options) for item in items]
+            return build(items)
+        parts = [item if isinstance(item, GraphBatch) else build([item]) for item in items]
         for part in parts:
             part.check_layout()
         if len({part.blank for part in parts}) > 1:

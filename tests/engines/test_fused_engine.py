@@ -170,7 +170,7 @@ print(_min_frames(*(np.array(a, np.int32) for a in ([0, 2], [0, 0, 0], [])))[0],
         (folder / "__pycache__").write_text("")  # nobody can write here now, not even root
     home = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "HOME": str(tmp_path / "cache"), "NUMBA_CACHE_DIR": ""}
     assert python(code, **home).startswith(f"{2**30} {tmp_path / 'cache'}")
-    helper = package / "graphs" / "traversal.py"
+    helper = package / "graphs" / "core" / "traversal.py"
     helper.write_text(helper.read_text().replace("UNREACHED = 2**30", "UNREACHED = 2**29"))
     assert python(code, **home).startswith(f"{2**29} ")
 

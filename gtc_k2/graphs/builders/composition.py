@@ -152,7 +152,7 @@ def _with_epsilon_filter(
     Its attribute ``name`` is the arc map to ``graph``, with -1 for the self-loops.
 
     Moves that either side makes alone could interleave in many ways. The left side's must come first, which a
-    second copy of its states enforces: it is entered when the right side moves, and has no moves of its own.
+    second copy of its states enforces: it is entered when the right side moves, and cannot move alone.
     """
     count = int(graph.state_splits[1]) - 1
     arc_indexes = np.arange(graph.num_arcs)

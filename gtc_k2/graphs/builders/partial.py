@@ -25,6 +25,7 @@ class Schedule:
     half_life: float = bounded(500.0, 1)
 
     def __call__(self, step: float) -> float:
+        """The penalty at this training step."""
         return self.end + (self.start - self.end) * 0.5 ** (step / self.half_life)
 
 
