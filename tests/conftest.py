@@ -29,7 +29,7 @@ if find_spec("hypothesis"):
     )
     settings.load_profile("seeded")
 else:
-    collect_ignore = ["test_properties.py"]
+    collect_ignore = ["loss/test_properties.py"]
 
 
 def pytest_addoption(parser):

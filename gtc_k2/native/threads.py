@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 from gtc_k2.native.openmp import parallel_address
 
-ProcessGroup = tuple[int, int]  # the address of GOMP_parallel, and the number of threads
+OpenMpTeam = tuple[int, int]  # the address of GOMP_parallel, and the number of threads
 
 
 def share_tasks(kernel: Callable[..., bool], useful_threads: int, *arguments: object) -> None:
@@ -63,7 +63,7 @@ def next_task(typing: Any, counter: Any) -> Any:
 
 @intrinsic
 def on_team(typing: Any, team: Any, body: Any, arguments: Any) -> Any:
-    """Run the helper ``body(*arguments)`` on each thread of a `ProcessGroup`, and return whether one failed."""
+    """Run the helper ``body(*arguments)`` on each thread of a `OpenMpTeam`, and return whether one failed."""
     function = body.typing_key
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

@@ -174,8 +174,7 @@ def main(
         "pseudo-labels": [partial(run.label, system) for system in ("gtc_best", "gtc") for run in runs],
         "students": [partial(run.errors, system) for system in reversed(SYSTEMS) for run in runs],  # the slow first
     }
-    inputs = {"the data": list(_parts(corpus_dir, held_out)), "the systems": SYSTEMS}
-    with gtc.hold_folder(exp_dir, config, inputs):
+    with gtc.hold_folder(exp_dir, config, {"the data": list(_parts(corpus_dir, held_out)), "the systems": SYSTEMS}):
         pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _start_worker)
         try:
             for title, tasks in phases.items():

@@ -24,6 +24,8 @@ VERSION = 1
 
 
 class _Transcript(TypedDict):
+    """The one key that every alternative has."""
+
     text: str
 
 

@@ -21,7 +21,7 @@ from gtc_k2.engines.cpu.sweeps import LN2, Posteriors, split_weights, sweep_back
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, kernel
 from gtc_k2.native.simd import LANES
-from gtc_k2.native.threads import ProcessGroup, next_task, on_team
+from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 # Float32 exponents are whole numbers up to 2 ** 24; this leaves room for what rounding adds beyond.
 FLOAT32_RANGE = 2**21 * LN2
@@ -47,7 +47,7 @@ class Results(NamedTuple):
 
 @kernel
 def score_batch(
-    team: ProcessGroup,
+    team: OpenMpTeam,
     counter: np.ndarray,
     items: np.ndarray,
     scores: tuple,

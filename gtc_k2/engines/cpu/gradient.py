@@ -8,7 +8,7 @@ import numpy as np
 from gtc_k2.engines.cpu.batch import Plan, Scores
 from gtc_k2.engines.cpu.softmax import write_softmax
 from gtc_k2.native.jit import helper, kernel
-from gtc_k2.native.threads import ProcessGroup, next_task, on_team
+from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 _TASKS = 16  # few, so that threads seldom meet in one huge page, yet enough to even out their shares
 
@@ -31,7 +31,7 @@ class Saved(NamedTuple):
 
 @kernel
 def write_gradient(
-    team: ProcessGroup,
+    team: OpenMpTeam,
     counter: np.ndarray,
     upstream: np.ndarray,
     posteriors: np.ndarray,

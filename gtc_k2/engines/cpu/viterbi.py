@@ -20,7 +20,7 @@ from gtc_k2.engines.cpu.sweeps import prefetch_frame
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, inlined, kernel, wide
 from gtc_k2.native.simd import LANES, any_above, as_double, filled, gather, load, maximum, store, store_pairs
-from gtc_k2.native.threads import ProcessGroup, next_task, on_team
+from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 _PREFETCH_FRAMES = 4
 _LARGEST = np.finfo(np.float64).max
@@ -37,7 +37,7 @@ class Paths(NamedTuple):
 
 @kernel
 def align_batch(
-    team: ProcessGroup, counter: np.ndarray, items: np.ndarray, scores: tuple, graphs: tuple, plan: tuple, paths: tuple
+    team: OpenMpTeam, counter: np.ndarray, items: np.ndarray, scores: tuple, graphs: tuple, plan: tuple, paths: tuple
 ) -> bool:
     """The kernel that runs `_align_items` on each thread. Its named tuples come `unnamed`."""
     named = Scores(*scores), GraphArrays(*graphs), Plan(*plan), Paths(*paths)

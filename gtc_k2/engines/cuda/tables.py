@@ -27,7 +27,7 @@ from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import Structure
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, inlined, kernel
-from gtc_k2.native.threads import ProcessGroup, next_task, on_team
+from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 WIDTH = 4
 
@@ -69,13 +69,13 @@ class Tables(NamedTuple):
 
 
 @kernel
-def number_nodes(team: ProcessGroup, *arguments: object) -> bool:
+def number_nodes(team: OpenMpTeam, *arguments: object) -> bool:
     """The kernel that runs `_number_items` on each thread."""
     return on_team(team, _number_items, arguments)
 
 
 @kernel
-def write_tables(team: ProcessGroup, *arguments: object) -> bool:
+def write_tables(team: OpenMpTeam, *arguments: object) -> bool:
     """The kernel that runs `_write_items` on each thread."""
     return on_team(team, _write_items, arguments)
 
