@@ -97,6 +97,7 @@ from .skipping import Skipped as Skipped
 from .tokenizers.base import Tokenizer as Tokenizer
 from .tokenizers.choice import TokenConfig as TokenConfig
 from .tokenizers.choice import make_tokenizer as make_tokenizer
+from .training.ema_teacher import Relabelling as Relabelling
 from .training.trainer import train as train
 
 _IMPORTING_PROCESS: int

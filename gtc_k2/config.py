@@ -64,22 +64,14 @@ class SearchConfig:
 
 @dataclass
 class SelfTrainingConfig:
-    """The ``self_training.*`` settings: the teachers, their language model and the number of rounds."""
+    """The ``self_training.*`` settings: the teachers, their language model, relabelling and calibration."""
 
     seed_steps: int | None = bounded(None, 0)
     other_teachers: list[Any] | None = None  # each entry holds settings, nested as in a YAML file
     bigram: bool | None = None
+    relabellings: int | None = bounded(None, 0)
+    calibrate: bool = True
     rounds: int = bounded(1, 1)
-
-
-@dataclass
-class EmaTeacherConfig:
-    """The ``moving_teacher.*`` settings: a teacher that is an exponential moving average of the student."""
-
-    enabled: bool = False
-    start_share: float = bounded(0.3, 0.001, 1)
-    decay: float = bounded(0.995, 0, 0.99999)
-    balance: float = bounded(4.0, 0)
 
 
 @dataclass
@@ -102,7 +94,6 @@ class Config:
     training: TrainingConfig = field(default_factory=TrainingConfig)
     search: SearchConfig = field(default_factory=SearchConfig)
     self_training: SelfTrainingConfig = field(default_factory=SelfTrainingConfig)
-    moving_teacher: EmaTeacherConfig = field(default_factory=EmaTeacherConfig)
 
 
 def load_config(files: Iterable[AnyPath] = (), overrides: Iterable[str] = ()) -> Config:

@@ -41,26 +41,17 @@ def test_an4(tmp_path):
 
 def test_the_an4_comparison(tmp_path):
     arguments = [word for word in write_an4(tmp_path) if "other_teachers" not in str(word)]
-    arguments += ["--seeds", 1, "--jobs", 2, "training.steps=40", "self_training.seed_steps=60"]
+    students = ["plain_one_best", "one_best", "one_best_relabelled", "gtc_uncalibrated", "gtc", "supervised"]
+    arguments += [f"--system={system}" for system in ["seed", *students]]
+    arguments += ["--folds", 2, "--jobs", 2, "training.steps=40", "self_training={seed_steps: 60, relabellings: 1}"]
     assert "95% interval" in finished(launch(RECIPES / "an4" / "compare.py", *arguments))
     results = json.loads((tmp_path / "exp" / "results.json").read_text())
-    students = [
-        "one_best",
-        "one_best_filtered",
-        "nbest",
-        "gtc_unweighted",
-        "gtc",
-        "nbest_oracle",
-        "supervised",
-        "one_best_best",
-        "gtc_best",
-    ]
     assert list(results) == ["seed", *students, "details"]
-    assert results["supervised"] == results["nbest_oracle"] == 0
+    assert results["supervised"] == results["gtc"] == 0
+    assert results["details"]["gtc"]["length"] == 7 * 4  # each speaker without transcripts is held out once
     logs = {name: json.loads((tmp_path / "exp" / "run-0" / name / "training.json").read_text()) for name in students}
-    assert len({log["seen"] for name, log in logs.items() if name != "one_best_filtered"}) == 1
-    assert logs["nbest_oracle"]["losses"] == logs["supervised"]["losses"]
-    assert len({tuple(logs[name]["losses"]) for name in ["one_best", "nbest", "gtc", "gtc_best"]}) == 4
+    assert len({log["seen"] for log in logs.values()}) == 1
+    assert len({tuple(logs[name]["losses"]) for name in ["one_best", "gtc", "supervised"]}) == 3
 
 
 def test_librispeech_on_two_processes(tmp_path):
@@ -81,13 +72,18 @@ def test_librispeech_on_two_processes(tmp_path):
             soundfile.write(chapter / f"{name}.flac", sung(tmp_path, name, text, rate=16000).load_audio()[0], 16000)
         (chapter / f"{speaker}-7.trans.txt").write_text("".join(f"{n} {text.upper()}\n" for n, text in texts.items()))
     small = ["model={width: 16, layers: 1, heads: 2, kernel: 3}", "features.filters=16", "workers=0", "search.chunk=8"]
-    small += ["training={steps: 3, batch_seconds: 3, learning_rate: 0.01}", "self_training.seed_steps=100"]
+    small += [
+        "training={steps: 3, batch_seconds: 3, learning_rate: 0.01}",
+        "self_training.seed_steps=100",
+        "self_training.relabellings=2",
+    ]
     small += ["augment={frequency_masks: 0, time_masks: 0}"]
     arguments = ["--corpus-dir", tmp_path / "LibriSpeech", "--exp-dir", tmp_path / "exp", *small]
     assert finished(launch(RECIPES / "librispeech" / "run.py", *arguments, processes=2)).count("test-other") == 1
     results = json.loads((tmp_path / "exp" / "results.json").read_text())
     assert list(results["details"]["gtc"]) == parts[3:]
     assert results["seed"] < 50
+    assert len(list(CutSet.from_file(tmp_path / "exp" / "gtc" / "labels-02.jsonl.gz"))) == 16
     assert len(list(CutSet.from_file(tmp_path / "exp" / "pseudo_labels.jsonl.gz"))) == 16
     labelled = CutSet.from_file(tmp_path / "exp" / "pseudo_labels.jsonl.gz")
     assert {cut.supervisions[0].gtc["original_text"] for cut in labelled} == {None}

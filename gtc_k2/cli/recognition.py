@@ -17,9 +17,16 @@ cuts_option = click.option(
 @cuts_option
 @click.option("--output", required=True, type=NEW_FILE, help="The manifest to write: .jsonl or .jsonl.gz.")
 @click.option("--part", default="1/1", metavar="I/N", help="Do share I of N; the last to finish writes the output.")
+@click.option("--calibrate", "transcribed", type=SOURCE, help="Move the token counts towards these cuts' transcripts.")
 @settings_options
 def pseudo_label(
-    models: list[str], cuts: Path, output: Path, part: str, config_files: list[Path], overrides: list[str]
+    models: list[str],
+    cuts: Path,
+    output: Path,
+    part: str,
+    transcribed: Path | None,
+    config_files: list[Path],
+    overrides: list[str],
 ) -> None:
     """Store scored N-best lists on each supervision. After a kill, the same command goes on.
 
@@ -28,17 +35,27 @@ def pseudo_label(
         --output pseudo.jsonl.gz search.nbest=20
     """
     from gtc_k2.config import load_config
+    from gtc_k2.data.labeller import Labeller
     from gtc_k2.data.manifests.io import manifest_digest, stream_utterances
     from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.self_training.calibrated_cuts import token_counts
     from gtc_k2.self_training.chunks import write_pseudo_labels
     from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 
     part_index, num_parts = _parse_part(part)
     config = load_config(config_files, overrides)
-    check_files([output], [cuts, *models, *config_files], config)
-    labeller = PseudoLabeller([load_recognizer(model, config) for model in models], config)
+    check_files([output], [cuts, transcribed, *models, *config_files], config)
+    teachers = [load_recognizer(model, config) for model in models]
+    counts = None
+    if transcribed:
+        config.labels = config.labels.resolved("nbest")
+        transcripts = stream_utterances(transcribed, allow_commands=True)  # their audio is not read
+        counts = token_counts(transcripts, Labeller(teachers[0].tokenizer, config.labels))
+        if not counts.any():
+            raise ValueError(f"{transcribed} has no transcript that the first model can spell, so it cannot calibrate")
+    labeller = PseudoLabeller(teachers, config)
     utterances = stream_utterances(cuts, config.features.allow_commands)
-    complete = write_pseudo_labels(labeller, utterances, manifest_digest(cuts), output, part_index, num_parts)
+    complete = write_pseudo_labels(labeller, utterances, manifest_digest(cuts), output, part_index, num_parts, counts)
     say(output if complete else f"part {part} is done; {output} is written when all parts are")
 
 

@@ -75,8 +75,6 @@ class Batch:
     graphs: GraphBatch
     names: list[str]
     faults: UtteranceErrors
-    labels: list[Label] = field(default_factory=list)
-    unaugmented: dict[int, torch.Tensor] = field(default_factory=dict)  # the features of pseudo-labelled items
 
 
 class Example(NamedTuple):

@@ -54,8 +54,8 @@ _INSERTION_PENALTY = Schedule(4, 1, 300)
 class LabelConfig:
     """The ``labels`` settings: how a transcript or a list of alternatives becomes a label graph."""
 
-    kind: str = one_of("network", "nbest", "one_best", "consensus")
-    scale: float = bounded(0.3, 0)
+    kind: str = one_of("auto", "network", "nbest", "one_best", "consensus")
+    scale: float | None = bounded(None, 0)
     prune: float = bounded(0.01, 0, 1)
     weighted: bool = True
     min_confidence: float = bounded(0.0, 0, 1)
@@ -66,6 +66,18 @@ class LabelConfig:
     flaws: str = one_of("none", "ends", "missing", "bypass", "errors")
     penalty: Schedule | None = None
     insertion_penalty: Schedule | None = None
+
+    def resolved(self, auto_kind: str = "network") -> "LabelConfig":
+        """A copy in which ``kind`` and ``scale`` are no longer left open."""
+        config = replace(self, kind=auto_kind if self.kind == "auto" else self.kind)
+        return replace(config, scale=config.score_scale)
+
+    @property
+    def score_scale(self) -> float:
+        """``scale``, or its default for this kind of label."""
+        if self.scale is not None:
+            return self.scale
+        return 0.6 if self.kind == "nbest" else 0.3
 
 
 def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelConfig) -> Iterator[str]:
@@ -97,7 +109,7 @@ class Labeller:
         if config.lexicon is not None and tokenizer.kind not in ("word", "pretrained"):
             raise ValueError("labels.lexicon makes each of its units a token, so it needs tokens.kind=word")
         self.tokenizer = tokenizer
-        self.config = config
+        self.config = config.resolved()
         self._open_lexicon = OpenLexicon(tokenizer, config.segmentations)
         self.lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
         self._penalty = config.penalty or _PENALTIES[config.flaws]
@@ -146,6 +158,16 @@ class Labeller:
             return self.lexicon.word_spans(words, tokens)
         return self._open_lexicon.word_spans(None, tokens)
 
+    def usual_tokens(self, supervision: SupervisionSegment) -> list[int]:
+        """The tokens of the first typed transcript's words, each in its likeliest spelling."""
+        words = [
+            piece for text in typed_texts(supervision)[:1] for piece in self._pieces(text) if isinstance(piece, str)
+        ]
+        if self.config.lexicon is None:
+            return self.tokenizer.encode(" ".join(words))
+        spellings = map(self.lexicon.spellings, words)
+        return [token for weights in spellings for token in max(weights, key=weights.__getitem__)]
+
     def check(self, supervision: SupervisionSegment) -> None:
         """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
         stored = self._checked_field(supervision)
@@ -189,7 +211,14 @@ class Labeller:
     def _digest(self, entries: Sequence[Alternative]) -> str:
         """A digest of the alternatives and of the settings that their graph depends on."""
         config = self.config
-        made_from = [entries, config.kind, float(config.scale), float(config.prune), config.weighted, config.optimize]
+        made_from = [
+            entries,
+            config.kind,
+            float(config.score_scale),
+            float(config.prune),
+            config.weighted,
+            config.optimize,
+        ]
         return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
 
     def _pieces(self, text: str) -> list[str | Mark]:
@@ -239,8 +268,10 @@ class Labeller:
                 votes[tuple(transcript)] += share
             return list(votes.most_common(1)[0][0])
         if config.kind == "nbest":
-            return LabelGraph.from_nbest(transcripts, shares_of(entries, config.scale if config.weighted else 0.0))
-        confusions = confusion_network(transcripts, shares_of(entries, config.scale), prune=config.prune)
+            return LabelGraph.from_nbest(
+                transcripts, shares_of(entries, config.score_scale if config.weighted else 0.0)
+            )
+        confusions = confusion_network(transcripts, shares_of(entries, config.score_scale), prune=config.prune)
         if config.kind == "consensus":
             return confusions.consensus()
         return (confusions if config.weighted else confusions.unweighted()).to_label_graph()

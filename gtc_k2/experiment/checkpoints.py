@@ -62,7 +62,7 @@ def load_progress(path: Path, models: dict[str, torch.nn.Module], optimizer: tor
         prefix, *names = key.split("/")
         if prefix == "optimizer":
             state["state"].setdefault(int(names[0]), {})[names[1]] = tensor
-        else:
+        elif prefix in models:  # up to 0.2.0, a run could have a teacher and its counts without relabelling
             weights[prefix][names[0]] = tensor
     for prefix, model in models.items():
         load_weights(model, weights[prefix], path)
@@ -70,9 +70,9 @@ def load_progress(path: Path, models: dict[str, torch.nn.Module], optimizer: tor
     return description["progress"]
 
 
-def load_weights(model: torch.nn.Module, weights: dict[str, torch.Tensor], path: Path) -> None:
-    """Load weights that came from ``path``, which the error names if they do not fit."""
+def load_weights(model: torch.nn.Module, weights: dict[str, torch.Tensor], source: Path | str) -> None:
+    """Load weights that came from ``source``, which the error names if they do not fit."""
     try:
         model.load_state_dict(weights)
     except RuntimeError as error:
-        raise ValueError(f"{path} does not fit the model: {str(error)[:300]}") from None
+        raise ValueError(f"{source} does not fit the model: {str(error)[:300]}") from None

@@ -26,6 +26,8 @@ _SAMPLE = 300  # utterances
 _FRAME_MARGIN = 1.5  # output frames for each frame that the graph of a fast utterance needs
 _STEPS = 4500  # for `_STEPS_SECONDS` of audio; the steps grow with the square root of the duration
 _STEPS_SECONDS = 2500
+_RELABELLINGS = 12
+_MIN_INTERVAL_STEPS = 120  # the EMA teacher takes about as long to follow the student
 _MIN_STEPS = 1500
 _MIN_PRETRAINED_STEPS = 80
 
@@ -51,6 +53,29 @@ def with_markup(config: Config, corpus: Corpus, folder: Path | None = None) -> C
     recorded = recorded_settings(folder).get("labels.markup") if folder else None
     markup = (corpus.markup.is_in_use or None) if recorded is None else recorded
     return replace(config, labels=replace(config.labels, markup=markup))
+
+
+def with_label_kind(config: Config, folder: Path, auto_kind: str = "network") -> Config:
+    """Derive ``labels.kind`` and ``labels.scale``. A used ``folder`` keeps its recorded choice."""
+    recorded = recorded_settings(folder)
+    labels = config.labels
+    if labels.scale is None:
+        labels = replace(labels, scale=recorded.get("labels.scale"))
+    if recorded.get("labels.kind", "auto") != "auto":
+        auto_kind = recorded["labels.kind"]
+    return replace(config, labels=labels.resolved(auto_kind))
+
+
+def relabellings(config: Config, seconds: float, processes: int) -> int:
+    """Derive ``self_training.relabellings`` for a student whose schedule is set, on ``seconds`` of audio."""
+    if config.self_training.relabellings is not None:
+        return config.self_training.relabellings
+    settings = config.training
+    steps = settings.steps or 0
+    epochs = steps * settings.batch_seconds * settings.accumulate * processes / seconds
+    times = max(0, min(_RELABELLINGS, steps // _MIN_INTERVAL_STEPS - 1, int(epochs) - 1))
+    logger.info("self_training.relabellings=%d, for %d steps and %.1f epochs", times, steps, epochs)
+    return times
 
 
 def log_markup(corpus: Corpus, labeller: Labeller) -> None:

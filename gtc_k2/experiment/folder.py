@@ -43,6 +43,8 @@ _FREE_SETTINGS = (
 )
 # These settings name files, which are compared by their content and not by their path.
 _FILE_SETTINGS = "tokens.model", "labels.lexicon", "search.words", "search.lexicon", "search.lm"
+# With these values, the choice that the folder has recorded holds.
+_LEFT_OPEN = ("labels.markup", None), ("labels.kind", "auto"), ("labels.scale", None)
 _RESULTS = "model.safetensors", "model", "results.json"
 
 
@@ -151,8 +153,7 @@ def _check_settings(folder: Path, stored: Mapping[str, Any], requested: Mapping[
     changes = [
         f"{key} was {stored[key]} and is now {value}"
         for key, value in requested.items()
-        if stored.get(key, value) != value
-        and (key, value) != ("labels.markup", None)  # if it is null, the folder's choice holds
+        if stored.get(key, value) != value and (key, value) not in _LEFT_OPEN
     ]
     if changes:
         raise ValueError(f"{folder} holds another experiment ({'; '.join(changes)}); use a new folder")

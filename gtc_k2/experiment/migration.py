@@ -52,6 +52,15 @@ def with_begun_merge(folder: Path, config: Config) -> Config:
     return replace(config, search=replace(config.search, merge="vote"))
 
 
+def with_begun_method(folder: Path, config: Config) -> Config:
+    """Keep fixed, uncalibrated labels for self-training that 0.1.0 or 0.2.0 began."""
+    settings = recorded_settings(folder)
+    if not settings or "self_training.relabellings" in settings:
+        return config
+    logger.info("self_training.relabellings=0 and self_training.calibrate=false, since %s was begun that way", folder)
+    return replace(config, self_training=replace(config.self_training, relabellings=0, calibrate=False))
+
+
 def _unmarked(text: str) -> Iterator[str]:
     """The words of a transcript without its markup, as 0.1.0 and 0.2.0 read it."""
     pieces = _PIECE.findall(text)

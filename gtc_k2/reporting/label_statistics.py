@@ -56,7 +56,7 @@ class LabelStatistics:
         for utterance in reservoir:
             entries = alternatives_of(supervision_of(utterance))
             texts = [entry["text"].split() for entry in entries]
-            network = confusion_network(texts, shares_of(entries, config.scale), prune=config.prune)
+            network = confusion_network(texts, shares_of(entries, config.score_scale), prune=config.prune)
             statistics.networks.append(Sample(utterance, network))
         return statistics
 

@@ -5,9 +5,10 @@ import hashlib
 import logging
 import shutil
 from collections.abc import Iterable, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
+import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
@@ -27,6 +28,7 @@ from gtc_k2.experiment.migration import with_begun_merge
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import AnyPath, atomic, read_json, read_text, write_text
 from gtc_k2.progress import progress_bar
+from gtc_k2.self_training.calibrated_cuts import calibrated
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, skipped_file
 
@@ -34,7 +36,13 @@ logger = logging.getLogger(__name__)
 
 
 def write_pseudo_labels(
-    labeller: PseudoLabeller, utterances: Iterable[Cut], source: str, output: AnyPath, part: int = 0, parts: int = 1
+    labeller: PseudoLabeller,
+    utterances: Iterable[Cut],
+    source: str,
+    output: AnyPath,
+    part: int = 0,
+    parts: int = 1,
+    counts: np.ndarray | None = None,
 ) -> bool:
     """Label every ``parts``-th chunk, and join the chunks into ``output`` once all are there.
 
@@ -47,6 +55,7 @@ def write_pseudo_labels(
         output: A ``.jsonl`` or ``.jsonl.gz`` manifest. The chunks wait in a folder beside it.
         part: This job's number, from 0.
         parts: How many jobs share the work.
+        counts: From `token_counts`. With them, the lists are calibrated when they are joined.
 
     Returns:
         Whether ``output`` is complete.
@@ -65,7 +74,7 @@ def write_pseudo_labels(
     )
     inputs |= {} if config.model.pretrained else model_digests(config)
     with locked(lock):
-        claim_folder(folder, config, inputs, ("training.", "self_training.", "moving_", "model.", "tokens."))
+        claim_folder(folder, config, inputs, ("training.", "self_training.", "model.", "tokens."))
     files = []
     total = 0
     tried = 0
@@ -91,7 +100,7 @@ def write_pseudo_labels(
 
     def join() -> bool:
         with locked(lock):  # the folder has gone if another job has joined the chunks
-            return not folder.exists() or _join(folder, files, Path(output), total, config)
+            return not folder.exists() or _join(folder, files, Path(output), total, config, counts)
 
     return process_group().on_rank_zero(join)
 
@@ -111,7 +120,7 @@ def _is_done(path: Path, audio: str, labeller: PseudoLabeller, lock: Path) -> bo
 
 def _upgrade(path: Path, labeller: PseudoLabeller) -> bool:
     """Give a chunk of 0.1.0 or 0.2.0 its texts, unless its lists were rescored where the other chunks are voted on."""
-    cuts = list(stream_utterances(path, allow_commands=True)) if gzip.decompress(path.read_bytes()) else []
+    cuts = _read_chunk(path)
     supervisions = [*map(supervision_of, cuts)]
     votes = labeller.lists > 1 and labeller.config.search.merge == "vote"
     if votes and not all(alternatives_of(supervision)[-1].get("source") for supervision in supervisions):
@@ -119,6 +128,11 @@ def _upgrade(path: Path, labeller: PseudoLabeller) -> bool:
     labelled = (with_pseudo_labels(supervision, **field_of(supervision)) for supervision in supervisions)
     write_cuts(path, map(with_supervision, cuts, labelled))
     return True
+
+
+def _read_chunk(path: Path) -> list[Cut]:
+    """A chunk is empty if all its utterances were skipped. Any commands were allowed when they were first read."""
+    return list(stream_utterances(path, allow_commands=True)) if gzip.decompress(path.read_bytes()) else []
 
 
 def _write_chunk(labeller: PseudoLabeller, cuts: list[Cut], chunk: int, path: Path, audio: str, tried: int) -> None:
@@ -140,7 +154,9 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _join(folder: Path, files: Sequence[Path], output: Path, total: int, config: Config) -> bool:
+def _join(
+    folder: Path, files: Sequence[Path], output: Path, total: int, config: Config, counts: np.ndarray | None
+) -> bool:
     """Join the chunks into ``output`` and remove their folder. Returns false if a chunk is still missing."""
     if not all(path.exists() for path in files):
         return False
@@ -153,8 +169,12 @@ def _join(folder: Path, files: Sequence[Path], output: Path, total: int, config:
             path.unlink()
         raise
     skipped.report(output)
-    with atomic(output) as temporary, temporary.open("wb") as joined:
-        for path in files:  # gzip files can be put end to end
-            joined.write(path.read_bytes() if output.suffix == ".gz" else gzip.decompress(path.read_bytes()))
+    if counts is None:
+        with atomic(output) as temporary, temporary.open("wb") as joined:
+            for path in files:  # gzip files can be put end to end
+                joined.write(path.read_bytes() if output.suffix == ".gz" else gzip.decompress(path.read_bytes()))
+    else:
+        scale = config.labels.score_scale
+        write_cuts(output, calibrated(lambda: chain.from_iterable(map(_read_chunk, files)), counts, scale))
     shutil.rmtree(folder)
     return True

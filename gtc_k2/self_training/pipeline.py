@@ -1,9 +1,5 @@
 """The self-training pipeline: seed model, pseudo-labels, students and scoring."""
 
-import hashlib
-import json
-import logging
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -13,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from lhotse.cut import Cut
 
-from gtc_k2.config import Config, EmaTeacherConfig, SearchConfig, overlaid
-from gtc_k2.data.labeller import LabelConfig, Labeller, vocabulary_texts
+from gtc_k2.config import Config, SearchConfig
+from gtc_k2.data.labeller import LabelConfig, Labeller
 from gtc_k2.data.manifests.corpus import Corpus
-from gtc_k2.data.manifests.io import stream_utterances, supervision_of
+from gtc_k2.data.manifests.io import stream_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_written_texts, reference_texts, write_texts
 from gtc_k2.experiment import derived
 from gtc_k2.experiment.folder import (
@@ -28,26 +24,23 @@ from gtc_k2.experiment.folder import (
     model_digests,
     recorded_settings,
 )
-from gtc_k2.experiment.migration import begun_tokenizer
+from gtc_k2.experiment.migration import with_begun_method
 from gtc_k2.experiment.process_group import process_group
-from gtc_k2.files import AnyPath, file_digest, write_text
-from gtc_k2.graphs.formats.lexicon import read_words
-from gtc_k2.inference.decoder import make_grammar
-from gtc_k2.inference.loading import choose_tokenizer, new_recognizer
+from gtc_k2.files import AnyPath, file_digest
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
-from gtc_k2.lm.bigram import bigram_arpa
 from gtc_k2.reporting.report import write_report
 from gtc_k2.reporting.results import write_results
 from gtc_k2.scoring.error_rates import ErrorCounts, count_errors
-from gtc_k2.self_training.chunks import write_pseudo_labels
+from gtc_k2.self_training.calibrated_cuts import calibrated, token_counts
 from gtc_k2.self_training.evaluation import check_test_set, scorable_corpus
-from gtc_k2.self_training.pseudo_labels import PseudoLabeller
-from gtc_k2.tokenizers.base import Tokenizer
-from gtc_k2.tokenizers.choice import is_closed, lacks_spaces
+from gtc_k2.self_training.teachers import Teachers
+from gtc_k2.training.ema_teacher import Relabelling
 from gtc_k2.training.trainer import train
 
-logger = logging.getLogger(__name__)
+# Where the teachers disagree, the student soon knows the speech better than they do, and they would hold it back. They
+# then take part in only this share of the relabellings.
+_EARLY_SHARE = 0.3
 
 SelfTrainingResults = dict[str, float | dict[str, Mapping[str, float]]]  # see `self_train`
 
@@ -59,7 +52,7 @@ def self_train(
     test: Iterable[Cut] | dict[str, Iterable[Cut]],
     exp_dir: AnyPath,
 ) -> SelfTrainingResults:
-    """Train a seed model, pseudo-label with it, train the students and score them. Finished stages are skipped.
+    """Train the teachers, pseudo-label with them, train the students and score them. Finished stages are skipped.
 
     Args:
         config: See `load_config`.
@@ -89,7 +82,7 @@ def self_train(
                 results[name] = round(total.rate, 2)
                 details[name] = by_part if len(tests) > 1 else total.summary()
         else:
-            stages.student("gtc", config.labels)
+            stages.students()["gtc"]()
         stages.publish(results)
     return results
 
@@ -107,27 +100,12 @@ class SelfTraining:
         self.folder = folder
         if (folder / PSEUDO_LABELS_FILE).exists() and not any(folder.glob(f"**/{EXPERIMENT_FILE}")):
             raise ValueError(f"{folder} holds {PSEUDO_LABELS_FILE} from something else; use a new folder")
-        config = derived.with_markup(config, transcribed, folder / "seed")
-        self._labels = config.labels
-        self._bigram_file = cache(self._write_bigram)
+        config = derived.with_markup(with_begun_method(folder, config), transcribed, folder / "seed")
         config = derived.with_sample_rate(config, [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
-        config = replace(config, features=features)
-        self.config, self.tokenizer = self._resolved(config, 0)
-        others = config.self_training.other_teachers
-        if others is None:  # a teacher with other tokens makes different errors; one with another seed hardly does
-            has_words = self.tokenizer.kind == "word" and not config.labels.lexicon
-            others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
-            reason = "are the words of a closed vocabulary" if others else "are not the words of a closed vocabulary"
-            logger.info("self_training.other_teachers=%s, since the tokens %s", json.dumps(others), reason)
-        if config.self_training.bigram is None and not config.search.lm and config.search.method != "greedy":
-            closed = self._has_closed_vocabulary
-            reason = "closed" if closed else "not closed"
-            logger.info("self_training.bigram=%s, since the vocabulary is %s", json.dumps(closed), reason)
-        self.teachers = [(self.config, self.tokenizer)] + [
-            self._resolved(overlaid(replace(config, seed=config.seed + 1000 * number), settings), number)
-            for number, settings in enumerate(others, 1)
-        ]
+        self._teachers = Teachers(replace(config, features=features), transcribed, untranscribed, folder)
+        self.teachers = self._teachers.settings
+        self.config, self.tokenizer = self.teachers[0]
         self.inputs: dict[str, RunInput] = {
             "the transcribed data": transcribed,
             "the untranscribed data": untranscribed,
@@ -148,40 +126,36 @@ class SelfTraining:
 
     def seed(self, index: int = 0) -> Recognizer:
         """The seed model, or one of the other teachers. Without transcripts, a pretrained model is used as it is."""
-        config, tokenizer = self.teachers[index]
-        if config.model.pretrained and (not self.transcribed or config.self_training.seed_steps == 0):
-            return new_recognizer(config, tokenizer)
-        folder = self._teacher_folder(index)
-        steps = config.training.steps if index else config.self_training.seed_steps
-        steps = steps or recorded_settings(folder).get("training.steps")  # another release may have derived them
-        config = replace(config, training=replace(config.training, steps=steps), moving_teacher=EmaTeacherConfig())
-        config = derived.with_schedule(
-            config, sum(self.transcribed.durations), process_group().world_size, derived.TEACHER_PATIENCE
-        )
-        return train(config, self.transcribed, folder, tokenizer)
+        return self._teachers.model(index)
 
     def pseudo_labels(self, name: str = PSEUDO_LABELS_FILE) -> Iterator[Cut]:
-        """The untranscribed utterances, with the N-best lists of the seed model and the other teachers."""
-        return self._labelled(self.seed, self.folder / name)
+        """The untranscribed utterances, with the uncalibrated N-best lists of the seed model and the other teachers."""
+        return self._labelled_by(self.seed, self.folder / name)
 
     def student(self, name: str, labels: LabelConfig, pseudo: Iterable[Cut] | None = None) -> Recognizer:
-        """Train a student. Each round starts afresh, since a student with its teacher's weights keeps its errors."""
-        labels = replace(labels, markup=self._labels.markup) if labels.markup is None else labels
-        config = replace(self.config, labels=labels, search=self._search(self.config))
-        pseudo = self.pseudo_labels() if pseudo is None else pseudo
+        """Train a student in the folder ``name``, on the transcripts and on labels that are calibrated and renewed.
 
-        def trained(folder: Path, cuts: Iterable[Cut]) -> Recognizer:
-            return train(config, chain(self.transcribed, cuts), folder, self.tokenizer)
-
+        Args:
+            name: The folder.
+            labels: How its N-best lists become graphs.
+            pseudo: Pseudo-labelled cuts to train on as they are, in place of that.
+        """
+        config = self._student_config(labels)
         for number in range(1, config.self_training.rounds):
             folder = self.folder / f"{name}-round-{number}"
-            pseudo = self._labelled(partial(trained, folder, pseudo), folder / PSEUDO_LABELS_FILE)
-        return trained(self.folder / name, pseudo)
+            pseudo = self._labelled_by(partial(self._trained, config, folder, pseudo), folder / PSEUDO_LABELS_FILE)
+        return self._trained(config, self.folder / name, pseudo)
 
     def students(self) -> dict[str, Callable[[], Recognizer]]:
-        """Functions that return the GTC student, and a baseline student that trains on the best hypothesis alone."""
-        kinds = {"one_best": replace(self.config.labels, kind="one_best"), "gtc": self.config.labels}
-        return {name: cache(partial(self.student, name, labels)) for name, labels in kinds.items()}
+        """Functions that return the GTC student, and a baseline with the same teachers, steps and starting weights.
+
+        The baseline keeps the teachers' first best hypotheses, since calibrating or renewing them makes it worse.
+        """
+        one_best = replace(self.config.labels, kind="one_best")
+        return {
+            "one_best": cache(lambda: self.student("one_best", one_best, self.pseudo_labels())),
+            "gtc": cache(lambda: self.student("gtc", self.config.labels)),
+        }
 
     def scored(self, name: str, model: Callable[[], Recognizer], test: Corpus, search: SearchConfig) -> ErrorCounts:
         """Count the errors in ``NAME.txt``. If that file is missing, ``model()`` decodes ``test`` into it first."""
@@ -197,42 +171,61 @@ class SelfTraining:
         process_group().on_rank_zero(lambda: write_results(self.folder, results))
         process_group().on_rank_zero(lambda: write_report(self.folder, self.config))
 
-    def _teacher_folder(self, index: int) -> Path:
-        return self.folder / (f"teacher-{index + 1}" if index else "seed")
+    def _labelled_by(self, first_teacher: Callable[[], Recognizer], path: Path) -> Iterator[Cut]:
+        config = derived.with_label_kind(self.config, self.folder, "nbest")
+        return self._teachers.labelled(path, lambda: [first_teacher(), *self._teachers.others()], config)
 
-    def _resolved(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
-        if index:
-            logger.info("for teacher %d:", index + 1)
-        tokenizer = choose_tokenizer(config, self.transcribed)
-        tokenizer = begun_tokenizer(self._teacher_folder(index), config, self.transcribed, tokenizer)
-        make_grammar(tokenizer, config.search)  # a faulty file should fail before the training
-        return derived.with_halvings(config, self.transcribed, Labeller(tokenizer, config.labels)), tokenizer
+    def _student_config(self, labels: LabelConfig) -> Config:
+        labels = replace(labels, markup=self.config.labels.markup) if labels.markup is None else labels
+        config = replace(self.config, labels=labels, search=self._teachers.search(self.config))
+        return derived.with_label_kind(config, self.folder, "nbest")
 
-    def _labelled(self, first_teacher: Callable[[], Recognizer], path: Path) -> Iterator[Cut]:
-        if not process_group().on_rank_zero(path.exists):
-            teachers = [first_teacher(), *map(self.seed, range(1, len(self.teachers)))]
-            labeller = PseudoLabeller(teachers, self.config, [self._search(config) for config, _ in self.teachers])
-            write_pseudo_labels(labeller, self.untranscribed, self.untranscribed.digest, path)
-        return stream_utterances(path, allow_commands=True)  # any commands were allowed when the cuts were read
+    def _trained(self, config: Config, folder: Path, pseudo: Iterable[Cut] | None) -> Recognizer:
+        """One student. It starts from the seed model, unless relabelling is turned off."""
+        seed = None if config.self_training.relabellings == 0 else self.seed()
+        if pseudo is not None:
+            return train(config, chain(self.transcribed, pseudo), folder, self.tokenizer, start_from=seed)
+        corpus = Corpus(chain(self.transcribed, self._first_labels(config, folder)))
+        seconds = sum(corpus.durations)
+        config = derived.with_schedule(config, seconds, process_group().world_size)
+        times = derived.relabellings(config, seconds, process_group().world_size)
+        relabelling = Relabelling(times, partial(self._relabelled, config, folder, times))
+        return train(config, corpus, folder, self.tokenizer, start_from=seed, relabelling=relabelling)
 
-    def _search(self, config: Config) -> SearchConfig:
-        """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
-        search = config.search
-        wanted = config.self_training.bigram
-        if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary if wanted is None else wanted):
-            return search
-        return replace(search, lm=str(self._bigram_file(search.lexicon or search.words)))
+    def _first_labels(self, config: Config, folder: Path) -> Iterator[Cut]:
+        """The teachers' labels, calibrated. They are kept, since a resumed run must find the very same scores."""
+        labels = self.pseudo_labels()
+        if self._token_counts is None:
+            return labels
+        path = folder / _labels_file(0)
+        read_cuts = partial(stream_utterances, self.folder / PSEUDO_LABELS_FILE, allow_commands=True)
+        cuts = calibrated(read_cuts, self._token_counts, config.labels.score_scale)
+        process_group().on_rank_zero(lambda: None if path.exists() else write_cuts(path, cuts))
+        return stream_utterances(path, allow_commands=True)
 
-    def _write_bigram(self, word_list: str | None) -> Path:
-        text = bigram_arpa(self._texts(), read_words(word_list) if word_list else [])
-        path = self.folder / f"bigram-{hashlib.sha256(text.encode()).hexdigest()[:8]}.arpa"
-        process_group().on_rank_zero(lambda: write_text(path, text))
-        return path
+    def _relabelled(self, config: Config, folder: Path, times: int, teacher: Recognizer, number: int) -> Iterator[Cut]:
+        """All cuts to train on after a relabelling, in which the EMA teacher takes the seed model's place."""
+
+        def teachers() -> list[Recognizer]:
+            is_early = number <= _EARLY_SHARE * times
+            return [teacher, *self._teachers.others()] if is_early or self._teachers.agree else [teacher]
+
+        def remove_previous() -> None:
+            for path in folder.glob(f"*{_labels_file(number - 1)}*") if number > 1 else []:
+                path.unlink()
+
+        config = replace(config, labels=replace(config.labels, optimize=False))  # the loader's workers will do that
+        labels = self._teachers.labelled(folder / _labels_file(number), teachers, config, self._token_counts)
+        process_group().on_rank_zero(remove_previous)
+        return chain(self.transcribed, labels)
 
     @cached_property
-    def _has_closed_vocabulary(self) -> bool:
-        words = Counter(word for text in self._texts() for word in text.split())
-        return bool(words) and is_closed(words) and (self.tokenizer.kind == "word" or not lacks_spaces(words))
+    def _token_counts(self) -> np.ndarray | None:
+        """What calibration aims at, or None if there is to be none."""
+        if not (self.config.self_training.calibrate and self.transcribed):
+            return None
+        return token_counts(self.transcribed, Labeller(self.tokenizer, self.config.labels))
 
-    def _texts(self) -> Iterator[str]:
-        return vocabulary_texts(map(supervision_of, self.transcribed), replace(self._labels, lexicon=None))
+
+def _labels_file(relabelling: int) -> str:
+    return f"labels-{relabelling:02}.jsonl.gz"

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lhotse.cut import Cut
 
@@ -30,7 +31,7 @@ class PseudoLabeller:
         self, teachers: Sequence[Recognizer], config: Config, searches: Sequence[SearchConfig] | None = None
     ) -> None:
         self.teachers = teachers
-        self.config = config
+        self.config = replace(config, labels=config.labels.resolved())
         self.tokenizer = teachers[0].tokenizer
         self.lists = len(teachers) * config.search.passes  # N-best lists per utterance, before any rescoring
         self._ensemble = TeacherEnsemble(teachers, searches or [config.search] * len(teachers), config)

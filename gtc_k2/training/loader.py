@@ -8,7 +8,6 @@ import torch
 from gtc_k2.data.dataset import Batch, Example, GtcDataset, seed_step
 from gtc_k2.data.manifests.corpus import unpacked
 from gtc_k2.data.manifests.io import name_of
-from gtc_k2.data.manifests.stored_labels import is_pseudo
 from gtc_k2.data.sampling import BatchPosition
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.label_graph import LabelGraph
@@ -24,7 +23,6 @@ class BatchSpec(NamedTuple):
     number: int
     position: BatchPosition  # where the sampler resumes after this step
     packed: dict[int, bytes]  # utterances of a `Corpus`, by index
-    relabelled: bool  # whether the EMA teacher will replace its pseudo-labels
 
 
 @dataclass
@@ -52,11 +50,6 @@ class TrainingBatches(torch.utils.data.Dataset):
             batch = self.dataset.collated(examples, faults)
         except ValueError as error:
             return error
-        if spec.relabelled:
-            batch.labels = [example.label for example in examples]
-            batch.unaugmented = {
-                item: example.features for item, example in enumerate(examples) if is_pseudo(example.supervision)
-            }
         return spec.number, spec.position, batch
 
     def _example(self, index: int, packed: bytes, step: int) -> Example:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,13 +14,13 @@ import torch
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
-from gtc_k2.data.dataset import GtcDataset, seed_step
+from gtc_k2.data.dataset import Batch, GtcDataset, seed_step
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.sampling import BatchPosition, bucketed_indexes
 from gtc_k2.engines.choice import fastest_engine
 from gtc_k2.experiment import derived
-from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_progress, save_progress
+from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_progress, load_weights, save_progress
 from gtc_k2.experiment.folder import RunInput, hold_folder
 from gtc_k2.experiment.migration import begun_tokenizer
 from gtc_k2.experiment.process_group import process_group
@@ -31,7 +31,7 @@ from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, SkipRecord
 from gtc_k2.tokenizers.base import Tokenizer
-from gtc_k2.training.ema_teacher import EmaTeacher
+from gtc_k2.training.ema_teacher import EmaTeacher, Relabelling
 from gtc_k2.training.loader import BatchSpec, TrainingBatches
 from gtc_k2.training.step import TrainStep
 from gtc_k2.training.tensorboard import scalar_log
@@ -53,7 +53,15 @@ class Progress:
     loss_scale: float = 1.0
 
 
-def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Tokenizer | None = None) -> Recognizer:
+def train(
+    config: Config,
+    cuts: Iterable[Cut],
+    exp_dir: AnyPath,
+    tokenizer: Tokenizer | None = None,
+    *,
+    start_from: Recognizer | None = None,
+    relabelling: Relabelling | None = None,
+) -> Recognizer:
     """Train on transcribed and pseudo-labelled cuts. A second call resumes, or returns the finished model.
 
     Under ``torchrun``, every process makes the same call.
@@ -63,6 +71,8 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
         cuts: Read once. Each supervision has a text or stored alternatives.
         exp_dir: Receives the model, ``training.json`` and TensorBoard's logs.
         tokenizer: By default it is learned from the transcripts, or is the pretrained model's.
+        start_from: A model of the same shape and tokens, whose weights the run starts with.
+        relabelling: Renews the labels during the run, as `self_train` does.
     """
     folder = Path(exp_dir)
     corpus = Corpus.of(cuts)
@@ -70,7 +80,9 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
         raise ValueError("there are no utterances to train on")
     if config.engine == "k2":
         import_k2()
-    config = derived.with_markup(config, corpus, folder)
+    config = derived.with_label_kind(derived.with_markup(config, corpus, folder), folder)
+    if tokenizer is None and start_from is not None:
+        tokenizer = start_from.tokenizer
     tokenizer = tokenizer or begun_tokenizer(folder, config, corpus, choose_tokenizer(config, corpus))
     labeller = Labeller(tokenizer, config.labels)
     resolved = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
@@ -80,97 +92,130 @@ def train(config: Config, cuts: Iterable[Cut], exp_dir: AnyPath, tokenizer: Toke
         "the tokenizer": labeller.tokenizer.fingerprint,
         "the number of processes": process_group().world_size,
     }
-    unused = ("self_training.",) if config.moving_teacher.enabled else ("self_training.", "search.", "moving_")
+    if start_from is not None:
+        inputs["the starting weights"] = start_from.digest()
     is_finished = partial(process_group().on_rank_zero, model_path(folder, config).exists)
     with _threads(config):
         # A run checks the labels and the settings, so it is made before the folder is claimed.
-        run = None if is_finished() else _TrainingRun(resolved, corpus, labeller, folder)
-        with hold_folder(folder, resolved, inputs, unused):
+        run = None if is_finished() else _TrainingRun(resolved, corpus, labeller, folder, start_from, relabelling)
+        with hold_folder(folder, resolved, inputs, ("self_training.", "search.")):
             return load_recognizer(folder, config) if run is None or is_finished() else run.finish()
 
 
 class _TrainingRun:
     """One training run in a folder: its data, acoustic model, train step and EMA teacher."""
 
-    def __init__(self, config: Config, corpus: Corpus, labeller: Labeller, folder: Path) -> None:
+    def __init__(
+        self,
+        config: Config,
+        corpus: Corpus,
+        labeller: Labeller,
+        folder: Path,
+        start_from: Recognizer | None,
+        relabelling: Relabelling | None,
+    ) -> None:
         self.config = config
         self.corpus = corpus
         self.folder = folder
         derived.log_markup(corpus, labeller)
         derived.log_layers(config)
         self.indexes, self.invalid = validate_labels(corpus, labeller, config)
+        # Validation saw all utterances, so those that it skipped must not count against the first few batches.
+        self.allowance = math.ceil(len(self.invalid.by_name) / (config.max_skipped_share or 1))
         self.steps = config.training.steps or 0
         seed_step(config.seed, 0)
         self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer)
+        if start_from is not None:
+            if start_from.tokenizer.fingerprint != labeller.tokenizer.fingerprint:
+                raise ValueError("the model to start from has other tokens than the run")
+            load_weights(recognizer.model, start_from.model.state_dict(), "the model to start from")
         augmenter = recognizer.augmenter(config.augment)
         self.dataset = GtcDataset(recognizer.front_end, labeller, config.topology, augmenter, recognizer.subsampling)
         self.train_step = TrainStep(recognizer, config)
-        self.teacher = EmaTeacher(recognizer, self.dataset, corpus, config) if config.moving_teacher.enabled else None
-        self.models = {"model": recognizer.model} | (self.teacher.state if self.teacher else {})
+        self.relabelling = relabelling
+        self.teacher = EmaTeacher(recognizer) if relabelling and relabelling.times else None
+        self.models = {"model": recognizer.model} | ({"teacher": self.teacher.recognizer.model} if self.teacher else {})
 
     def finish(self) -> Recognizer:
         """Train from the last checkpoint, or from the start, to the last step, and save the model."""
         checkpoint = self.folder / CHECKPOINT_FILE
-        skipped = self.invalid
-        # Validation saw all utterances, so those that it skipped must not count against the first few batches.
-        allowance = math.ceil(len(skipped.by_name) / (self.config.max_skipped_share or 1))
-        progress = Progress(skipped=skipped.by_name, loss_scale=self.train_step.loss_scale)
+        progress = Progress(skipped=dict(self.invalid.by_name), loss_scale=self.train_step.loss_scale)
         if checkpoint.exists():
             progress = Progress(**load_progress(checkpoint, self.models, self.train_step.optimizer))
             self.train_step.loss_scale = progress.loss_scale
         self._log_resampling()
         self._log_start(len(progress.losses))
         self.recognizer.model.train()
-        self._take_steps(progress, allowance)
+        self._run_intervals(progress)
         self.recognizer.model.eval()
         process_group().on_rank_zero(partial(self._save_model, progress))
         return self.recognizer
 
-    def _take_steps(self, progress: Progress, allowance: int) -> None:
-        config = self.config
+    def _run_intervals(self, progress: Progress) -> None:
+        """Take the remaining steps, in intervals that each begin with a relabelling, but for the first."""
         done = len(progress.losses)
-        skipped = Skipped(progress.skipped)
+        intervals = min(1 + (self.relabelling.times if self.relabelling else 0), self.steps)
+        bounds = [self.steps * number // intervals for number in range(intervals + 1)]
+        bar = progress_bar(f"training {self.folder.name}", unit="step", total=self.steps, initial=done)
+        with bar, scalar_log(self.folder / "tensorboard", done + 1, process_group().rank == 0) as log:
+            for number, (start, end) in enumerate(pairwise(bounds)):
+                if end <= done:
+                    continue
+                if number and self.relabelling and self.teacher:
+                    self.corpus = Corpus(self.relabelling.relabel(self.teacher.recognizer, number))
+                    self.indexes, _ = validate_labels(self.corpus, self.dataset.labeller, self.config)
+                for step, batches in self._batches(range(max(start, done), end), progress):
+                    log.add(step + 1, self._take_step(step, batches, progress))
+                    # With a checkpoint before each relabelling, a resumed run labels with the same teacher.
+                    if (step + 1) % self.config.training.save_every == 0 or step + 1 == end < self.steps:
+                        log.flush()
+                        state = self.models, self.train_step.optimizer, vars(progress)
+                        process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
+                    bar.set_postfix(loss=progress.losses[-1], refresh=False)
+                    bar.update()
+
+    def _batches(self, steps: range, progress: Progress) -> Iterator[tuple[int, list[tuple[int, Batch]]]]:
+        """Each of these steps with its numbered batches. ``progress`` follows the sampler's position."""
+        config = self.config
+        cache_bytes = config.features.cache_megabytes * 2**20 // max(config.workers, 1)
         loader = torch.utils.data.DataLoader(
-            TrainingBatches(
-                self.dataset, config.seed, config.features.cache_megabytes * 2**20 // max(config.workers, 1)
-            ),
+            TrainingBatches(self.dataset, config.seed, cache_bytes),
             batch_size=None,
-            sampler=self._batch_specs(done, BatchPosition(*progress.place)),
+            sampler=self._batch_specs(steps, BatchPosition(*progress.place)),
             collate_fn=_unchanged,
             num_workers=config.workers if self.recognizer.front_end.runs_in_workers else 0,
         )
         loaded = iter(loader)
-        bar = progress_bar(f"training {self.folder.name}", unit="step", total=self.steps, initial=done)
-        with bar, scalar_log(self.folder / "tensorboard", done + 1, process_group().rank == 0) as log:
-            for step in range(done, self.steps):
-                batches = []
-                rate = self._learning_rate(step)
-                for result in islice(loaded, config.training.accumulate):
-                    if isinstance(result, ValueError):
-                        raise result
-                    number, progress.place, batch = result
-                    if self.teacher:
-                        self.teacher.relabel(batch)
-                    batches.append((number, batch))
-                outcome = self.train_step.step(batches, rate)
-                if self.teacher:
-                    self.teacher.update(step)
-                progress.losses.append(outcome.loss)
-                progress.seen += outcome.seen
-                progress.loss_scale = self.train_step.loss_scale
-                skipped.add(outcome.faults)
-                if progress.seen >= min(FAIR_SAMPLE, len(self.corpus)) or step + 1 == self.steps:
-                    skipped.check(min(progress.seen + allowance, len(self.corpus)), config.max_skipped_share)
-                values = {"loss": outcome.loss, "learning_rate": rate, "gradient_norm": outcome.gradient_norm}
-                log.add(step + 1, values | {"skipped_utterances": len(progress.skipped)})
-                if (step + 1) % config.training.save_every == 0:
-                    log.flush()
-                    state = self.models, self.train_step.optimizer, vars(progress)
-                    process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
-                bar.set_postfix(loss=outcome.loss, refresh=False)
-                bar.update()
+        for step in steps:
+            batches = []
+            for result in islice(loaded, config.training.accumulate):
+                if isinstance(result, ValueError):
+                    raise result
+                number, progress.place, batch = result
+                batches.append((number, batch))
+            yield step, batches
 
-    def _batch_specs(self, done: int, position: BatchPosition) -> Iterator[BatchSpec]:
+    def _take_step(self, step: int, batches: list[tuple[int, Batch]], progress: Progress) -> dict[str, float | None]:
+        """Update the model, the teacher and ``progress``, and return the step's values for TensorBoard."""
+        rate = self._learning_rate(step)
+        outcome = self.train_step.step(batches, rate)
+        if self.teacher:
+            self.teacher.update(step + 1)
+        progress.losses.append(outcome.loss)
+        progress.seen += outcome.seen
+        progress.loss_scale = self.train_step.loss_scale
+        skipped = Skipped(progress.skipped)
+        skipped.add(outcome.faults)
+        if progress.seen >= min(FAIR_SAMPLE, len(self.corpus)) or step + 1 == self.steps:
+            skipped.check(min(progress.seen + self.allowance, len(self.corpus)), self.config.max_skipped_share)
+        return {
+            "loss": outcome.loss,
+            "learning_rate": rate,
+            "gradient_norm": outcome.gradient_norm,
+            "skipped_utterances": len(progress.skipped),
+        }
+
+    def _batch_specs(self, steps: range, position: BatchPosition) -> Iterator[BatchSpec]:
         """This rank's batches. All ranks take turns in one endless sequence, so none runs out before another."""
         settings = self.config.training
         group = process_group()
@@ -178,12 +223,11 @@ class _TrainingRun:
         sampler = bucketed_indexes(
             self.corpus.durations, self.indexes, settings.batch_seconds, settings.buckets, self.config.seed, position
         )
-        for step in range(done, self.steps):
+        for step in steps:
             positions, batches = zip(*islice(sampler, per_step), strict=True)
-            relabelled = self.teacher is not None and step >= self.teacher.first_step
             for number in range(group.rank, per_step, group.world_size):
                 packed = {index: self.corpus.packed(index) for index in batches[number]}
-                yield BatchSpec(step, step * per_step + number, positions[-1], packed, relabelled)
+                yield BatchSpec(step, step * per_step + number, positions[-1], packed)
 
     def _learning_rate(self, step: int) -> float:
         """A linear warm-up, then cosine decay to 0."""

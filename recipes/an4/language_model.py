@@ -25,7 +25,7 @@ def error_rates(labelled: Sequence[Cut], config: gtc.Config) -> list[float]:
         hypotheses = [entry["text"].split() for entry in entries]
         distances = [kaldialign.edit_distance(reference, hypothesis)["total"] for hypothesis in hypotheses]
         scores = [entry["score"] for entry in entries]
-        network = gtc.confusion_network(hypotheses, scores, scale=config.labels.scale, prune=config.labels.prune)
+        network = gtc.confusion_network(hypotheses, scores, scale=config.labels.score_scale, prune=config.labels.prune)
         errors += distances[0], min(distances), network.oracle_errors(reference)
         words += len(reference)
     return (100 * errors / words).round(2).tolist()

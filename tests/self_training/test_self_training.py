@@ -12,16 +12,12 @@ from lhotse import CutSet
 from tones import TINY, command, run, sung
 
 import gtc_k2 as gtc
-from gtc_k2.config import SearchConfig
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import read_utterances, with_supervision
 from gtc_k2.data.manifests.stored_labels import alternatives_of, with_hypotheses
-from gtc_k2.data.transcripts.files import reference_texts
 from gtc_k2.experiment import derived
 from gtc_k2.lm.bigram import bigram_arpa
-from gtc_k2.scoring.error_rates import count_errors
 from gtc_k2.self_training.pipeline import SelfTraining
-from gtc_k2.training.prior_correction import PriorCorrection
 
 
 @pytest.fixture(scope="module")
@@ -76,31 +72,23 @@ def test_the_report_is_self_contained_and_shows_text_as_text(experiment):
     assert (folder / "report.html").read_text() == page
 
 
-def test_an_ema_teacher_corrects_stored_labels(corpus, teacher, tmp_path):
-    """The stored labels lack each utterance's last word."""
-    cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz"), gtc.load_tokenizer(teacher)
-
-    def shortened(cut):
-        hypothesis = gtc.Hypothesis(tokenizer.encode(cut.supervisions[0].text)[:-1], -0.1)
-        return with_supervision(cut, with_hypotheses(cut.supervisions[0], [[hypothesis]], tokenizer))
-
-    mixed, losses = [*cuts[:28], *map(shortened, cuts[28:])], {}
-    for moving in ["true", "false"]:
-        settings = ["training.steps=200", f"moving_teacher={{enabled: {moving}, decay: 0.9, start_share: 0.5}}"]
-        losses[moving] = run(mixed, tmp_path / moving, *settings, "labels.scale=1", tokenizer=tokenizer)[1]["losses"]
-    assert losses["true"][:100] == losses["false"][:100]
-    hypotheses = gtc.transcribe(gtc.load_recognizer(tmp_path / "true"), cuts[28:], SearchConfig())
-    assert count_errors(reference_texts(cuts[28:]), hypotheses).rate < 10
-    assert sum(losses["true"][150:]) < 0.7 * sum(losses["false"][150:])
-
-
-def test_prior_correction_favours_tokens_that_are_emitted_too_seldom():
-    correction = PriorCorrection([[1, 2], [1, 2, 3, 3]], 5, strength=2)
-    assert not correction.bias().any()
-    correction.count([[1, 1, 2]])
-    correction.update()
-    assert correction.bias().sign().tolist()[:2] == [0, -1]
-    assert correction.bias()[2:].tolist() == [pytest.approx(0), pytest.approx(0.0277, abs=1e-4), 0]
+@pytest.mark.parametrize(("other_steps", "always_joins"), [(200, True), (1, False)])
+def test_relabelling_drops_other_teachers_that_disagree(corpus, tmp_path, other_steps, always_joins):
+    parts = [read_utterances(corpus / f"{part}.jsonl.gz") for part in ["transcribed", "untranscribed"]]
+    settings = f"self_training={{relabellings: 4, other_teachers: [{{training: {{steps: {other_steps}}}}}]}}"
+    gtc.self_train(
+        gtc.load_config([], [*TINY, settings, "search.merge=vote", "training.steps=20"]), *parts, [], tmp_path
+    )
+    assert sorted(path.name for path in (tmp_path / "gtc").glob("labels*")) == [
+        "labels-00.jsonl.gz",
+        "labels-04.jsonl.gz",
+    ]
+    first, last = (
+        alternatives_of(read_utterances(tmp_path / "gtc" / f"labels-{number}.jsonl.gz")[0].supervisions[0])
+        for number in ("00", "04")
+    )
+    assert ["source" in entries[-1] for entries in (first, last)] == [True, always_joins]
+    assert first[0]["score"] != last[0]["score"]
 
 
 def test_doubtful_pseudo_labels_can_be_left_out(corpus, teacher, tmp_path):

@@ -45,7 +45,7 @@ def test_workers_and_an_interruption_change_nothing(corpus, tmp_path, monkeypatc
 
 def test_killed_self_training_ends_like_an_unbroken_run(corpus, tmp_path):
     parts = [w for part in ["transcribed", "untranscribed", "test"] for w in (f"--{part}", corpus / f"{part}.jsonl.gz")]
-    settings = [*TINY, "training.steps=60", "training.save_every=1", "moving_teacher.enabled=true", "workers=1"]
+    settings = [*TINY, "training.steps=60", "training.save_every=1", "self_training.relabellings=3", "workers=1"]
     arguments = ["self-train", *parts, *settings, "--exp-dir"]
     table, broken = command(*arguments, tmp_path / "whole"), tmp_path / "broken"
 

@@ -1,0 +1,163 @@
+"""The teachers of a self-training run: their settings, their training, and their pseudo-labels."""
+
+import hashlib
+import json
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+
+import kaldialign
+import numpy as np
+from lhotse.cut import Cut
+
+from gtc_k2.config import Config, SearchConfig, overlaid
+from gtc_k2.data.labeller import Labeller, vocabulary_texts
+from gtc_k2.data.manifests.corpus import Corpus
+from gtc_k2.data.manifests.io import stream_utterances, supervision_of
+from gtc_k2.experiment import derived
+from gtc_k2.experiment.folder import recorded_settings
+from gtc_k2.experiment.migration import begun_tokenizer
+from gtc_k2.experiment.process_group import process_group
+from gtc_k2.files import write_text
+from gtc_k2.graphs.formats.lexicon import read_words
+from gtc_k2.inference.decoder import make_grammar
+from gtc_k2.inference.loading import choose_tokenizer, new_recognizer
+from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.inference.transcribe import transcribe
+from gtc_k2.lm.bigram import bigram_arpa
+from gtc_k2.self_training.chunks import write_pseudo_labels
+from gtc_k2.self_training.pseudo_labels import PseudoLabeller
+from gtc_k2.text.words import split_units
+from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.tokenizers.choice import is_closed, lacks_spaces
+from gtc_k2.training.trainer import train
+
+logger = logging.getLogger(__name__)
+
+# Teachers that disagree on more than this share of the words are far from the untranscribed speech.
+_MAX_DISAGREEMENT = 0.25
+_SAMPLE = 300  # utterances
+
+
+class Teachers:
+    """The seed model and any further teachers. Each is trained on the transcribed speech when it is first needed.
+
+    Attributes:
+        settings: Each teacher's configuration and tokenizer, the seed model's first.
+    """
+
+    def __init__(self, config: Config, transcribed: Corpus, untranscribed: Corpus, folder: Path) -> None:
+        self._transcribed = transcribed
+        self._untranscribed = untranscribed
+        self._folder = folder
+        self._labels = config.labels
+        self._bigram_file = cache(self._write_bigram)
+        self.model = cache(self._train)
+        self.settings = [self._resolved(config, 0)]
+        others = config.self_training.other_teachers
+        if others is None:  # a teacher with other tokens makes different errors; one with another seed hardly does
+            has_words = self.settings[0][1].kind == "word" and not config.labels.lexicon
+            others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
+            reason = "are the words of a closed vocabulary" if others else "are not the words of a closed vocabulary"
+            logger.info("self_training.other_teachers=%s, since the tokens %s", json.dumps(others), reason)
+        if config.self_training.bigram is None and not config.search.lm and config.search.method != "greedy":
+            closed = self._has_closed_vocabulary
+            reason = "closed" if closed else "not closed"
+            logger.info("self_training.bigram=%s, since the vocabulary is %s", json.dumps(closed), reason)
+        for index, settings in enumerate(others, 1):
+            self.settings.append(
+                self._resolved(overlaid(replace(config, seed=config.seed + 1000 * index), settings), index)
+            )
+
+    def others(self) -> list[Recognizer]:
+        """All teachers but the seed model."""
+        return [self.model(index) for index in range(1, len(self.settings))]
+
+    def labelled(
+        self, path: Path, models: Callable[[], list[Recognizer]], config: Config, counts: np.ndarray | None = None
+    ) -> Iterator[Cut]:
+        """The pseudo-labelled cuts in ``path``, which are made first if that file is not there.
+
+        Args:
+            path: A manifest.
+            models: Gives the seed model or one in its place, and then all other teachers or none.
+            config: The settings for the labels.
+            counts: The transcripts' token counts, if the labels are to be calibrated.
+        """
+        if not process_group().on_rank_zero(path.exists):
+            teachers = models()
+            searches = [self.search(settings) for settings, _ in self.settings[: len(teachers)]]
+            labeller = PseudoLabeller(teachers, config, searches)
+            write_pseudo_labels(labeller, self._untranscribed, self._untranscribed.digest, path, counts=counts)
+        return stream_utterances(path, allow_commands=True)  # any commands were allowed when the cuts were read
+
+    def search(self, config: Config) -> SearchConfig:
+        """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
+        search = config.search
+        wanted = config.self_training.bigram
+        if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary if wanted is None else wanted):
+            return search
+        return replace(search, lm=str(self._bigram_file(search.lexicon or search.words)))
+
+    @cached_property
+    def agree(self) -> bool:
+        """Whether another teacher's transcripts of the untranscribed speech are near the seed model's."""
+        if len(self.settings) == 1:
+            return False
+        sample = list(self._untranscribed.sample(_SAMPLE))
+        seed_texts, *other_texts = (
+            transcribe(self.model(index), sample, self.search(config), max_skipped_share=1)
+            for index, (config, _) in enumerate(self.settings)
+        )
+        share = min(_disagreement(seed_texts, texts) for texts in other_texts)
+        role = "every relabelling" if share <= _MAX_DISAGREEMENT else "only the first relabellings"
+        logger.info("the teachers disagree on %.0f%% of the words, so the others join %s", 100 * share, role)
+        return share <= _MAX_DISAGREEMENT
+
+    def _train(self, index: int) -> Recognizer:
+        config, tokenizer = self.settings[index]
+        if config.model.pretrained and (not self._transcribed or config.self_training.seed_steps == 0):
+            return new_recognizer(config, tokenizer)
+        folder = self._teacher_folder(index)
+        steps = config.training.steps if index else config.self_training.seed_steps
+        steps = steps or recorded_settings(folder).get("training.steps")  # another release may have derived them
+        config = replace(config, training=replace(config.training, steps=steps))
+        seconds = sum(self._transcribed.durations)
+        config = derived.with_schedule(config, seconds, process_group().world_size, derived.TEACHER_PATIENCE)
+        return train(config, self._transcribed, folder, tokenizer)
+
+    def _teacher_folder(self, index: int) -> Path:
+        return self._folder / (f"teacher-{index + 1}" if index else "seed")
+
+    def _resolved(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
+        if index:
+            logger.info("for teacher %d:", index + 1)
+        tokenizer = choose_tokenizer(config, self._transcribed)
+        tokenizer = begun_tokenizer(self._teacher_folder(index), config, self._transcribed, tokenizer)
+        make_grammar(tokenizer, config.search)  # a faulty file should fail before the training
+        return derived.with_halvings(config, self._transcribed, Labeller(tokenizer, config.labels)), tokenizer
+
+    def _write_bigram(self, word_list: str | None) -> Path:
+        text = bigram_arpa(self._texts(), read_words(word_list) if word_list else [])
+        path = self._folder / f"bigram-{hashlib.sha256(text.encode()).hexdigest()[:8]}.arpa"
+        process_group().on_rank_zero(lambda: write_text(path, text))
+        return path
+
+    @cached_property
+    def _has_closed_vocabulary(self) -> bool:
+        words = Counter(word for text in self._texts() for word in text.split())
+        return bool(words) and is_closed(words) and (self.settings[0][1].kind == "word" or not lacks_spaces(words))
+
+    def _texts(self) -> Iterator[str]:
+        return vocabulary_texts(map(supervision_of, self._transcribed), replace(self._labels, lexicon=None))
+
+
+def _disagreement(first: Mapping[str, str], second: Mapping[str, str]) -> float:
+    """The edit distance between two teachers' transcripts, for each word of the first's."""
+    pairs = [(split_units(first[name]), split_units(second[name])) for name in first.keys() & second.keys()]
+    return sum(kaldialign.edit_distance(*pair)["total"] for pair in pairs) / max(
+        sum(len(words) for words, _ in pairs), 1
+    )
