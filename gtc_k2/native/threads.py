@@ -63,7 +63,7 @@ def next_task(typing: Any, counter: Any) -> Any:
 
 @intrinsic
 def on_team(typing: Any, team: Any, body: Any, arguments: Any) -> Any:
-    """Run the helper ``body(*arguments)`` on each thread of a `OpenMpTeam`, and return whether one failed."""
+    """Run the helper ``body(*arguments)`` on each thread of an `OpenMpTeam`, and return whether one failed."""
     function = body.typing_key
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:

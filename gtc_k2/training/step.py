@@ -84,9 +84,8 @@ class TrainStep:
                 all_faults = 1
         elif self._dtype == torch.float16:
             self.loss_scale *= _SCALE_GROWTH
-        faults = (
-            [fault for rank_faults in process_group().all_gather(faults) for fault in rank_faults] if all_faults else []
-        )
+        if all_faults:
+            faults = [fault for rank_faults in process_group().all_gather(faults) for fault in rank_faults]
         return Outcome(total / all_usable if all_usable else None, norm, int(all_seen), faults)
 
     def _backward(self, batch: Batch, faults: UtteranceErrors) -> list[float]:

@@ -104,11 +104,11 @@ def _search_frames(state: _Search, words: WordTree | None, scores: np.ndarray) -
     best = 0.0
     for time in range(len(scores)):
         frame = scores[time]
-        top = best_token_score(frame, state.options.blank)
-        if math.isnan(top):
+        best_token = best_token_score(frame, state.options.blank)
+        if math.isnan(best_token):
             return INVALID
         pruning = _carry_over(state, frame, size)
-        pruning = _extend_beam(state, words, frame, size, best, top, pruning)
+        pruning = _extend_beam(state, words, frame, size, best, best_token, pruning)
         size, nodes = _replace_beam(state, words, size, nodes, pruning)
         best = pruning.best
     return size
@@ -146,27 +146,36 @@ def _carry_over(state: _Search, frame: np.ndarray, size: int) -> _Pruning:
 
 @inlined
 def _extend_beam(
-    state: _Search, words: WordTree | None, frame: np.ndarray, size: int, best: float, top: float, pruning: _Pruning
+    state: _Search,
+    words: WordTree | None,
+    frame: np.ndarray,
+    size: int,
+    best: float,
+    best_token: float,
+    pruning: _Pruning,
 ) -> _Pruning:
-    """Add the extensions that are not in the beam. ``best`` is the beam's highest total, and ``top`` the frame's."""
+    """Add the extensions that are not in the beam.
+
+    ``best`` is the beam's highest total, and ``best_token`` is the frame's highest score of a token.
+    """
     options, tree, beam, candidates, tokens = state
     look_ahead = 0.0
     if words is not None:
         look_ahead = words.look_ahead[0]
-    divide = top - _LEADING_NATS
-    for leading in (True, False):
+    boundary = best_token - _LEADING_NATS
+    for leading in (True, False):  # the tokens above the boundary, and then those below it
         # Where a word begins, any token may follow, so only the frame's promising ones are tried.
-        low, high = pruning.threshold - best - look_ahead, divide
+        low, high = pruning.threshold - best - look_ahead, boundary
         if leading:
-            low, high = max(low, divide), top
+            low, high = max(low, boundary), best_token
         promising = tokens_between(frame, low, high, options.blank, tokens) if low < high else 0
         for index in range(size if promising or (leading and words is not None) else 0):
             word_node = 0
-            reach = beam.totals[index] + high
+            upper_bound = beam.totals[index] + high
             if words is not None:
                 word_node = field(tree, beam.prefixes[index], WORD_NODE)
-                reach += words.look_ahead[word_node]
-            if reach <= pruning.threshold:
+                upper_bound += words.look_ahead[word_node]
+            if upper_bound <= pruning.threshold:
                 continue
             for choice in range(int(leading) if word_node else promising):  # inside a word, all its branches at once
                 first = wide(tokens[choice])

@@ -56,7 +56,7 @@ def score_batch(
     results: tuple,
     options: tuple,
 ) -> bool:
-    """The kernel that runs `_score_items` on each thread. Its named tuples come `unnamed`."""
+    """The kernel that runs `_score_items` on each thread. `unnamed` says why it takes plain tuples."""
     named = Scores(*scores), GraphArrays(*graphs), Plan(*plan), Results(*results), Options(*options)
     return on_team(team, _score_items, (counter, items, *named))
 
@@ -130,16 +130,16 @@ def _forward_backward(
     nodes = len(layout.node_states)
     steps = utterance.frames.length + 1
     final_node = layout.final_block * LANES
-    whole = options.backward and nodes * steps <= options.max_whole
-    span = steps if whole or not options.backward else max(32, int(math.sqrt(steps)))
-    kept = span + 1 if options.backward else 2
-    mantissas = np.zeros(kept * nodes, dtype)  # they must be finite even where no sweep writes them
-    exponents = np.empty(kept * nodes, dtype)
+    stores_all = options.backward and nodes * steps <= options.max_whole
+    span = steps if stores_all or not options.backward else max(32, int(math.sqrt(steps)))
+    stored_steps = span + 1 if options.backward else 2
+    mantissas = np.zeros(stored_steps * nodes, dtype)  # they must be finite even where no sweep writes them
+    exponents = np.empty(stored_steps * nodes, dtype)
     for node in range(nodes):
         exponents[node] = -np.inf
     mantissas[layout.start_node], exponents[layout.start_node] = 1.0, 0.0
 
-    alphas = Alphas((mantissas, exponents), 0, KEEP_ALL if whole else KEEP_TWO)
+    alphas = Alphas((mantissas, exponents), 0, KEEP_ALL if stores_all else KEEP_TWO)
     checkpoints, last_steps, highest = forward_pass(sweep_forward, utterance, alphas, span)
     if math.isnan(highest):
         return np.nan, np.nan
@@ -155,7 +155,7 @@ def _forward_backward(
     posteriors = Posteriors(gamma, frame_posteriors, in_arc_counts)
     for segment in range(checkpoints.segments - 1, -1, -1):
         start, stop = segment_steps(checkpoints, utterance.frames, segment)
-        if not whole:
+        if not stores_all:
             goals = _occupied_states(layout, gamma, stop)
             alphas, last_steps = recompute_segment(sweep_forward, utterance, checkpoints, segment, goals, alphas.parts)
         sweep_backward(utterance, alphas, start, stop, last_steps, posteriors)

@@ -40,7 +40,7 @@ def write_gradient(
     logits: tuple,
     gradient: tuple,
 ) -> bool:
-    """The kernel that runs `_write_frames` on each thread. Its named tuples come `unnamed`."""
+    """The kernel that runs `_write_frames` on each thread. `unnamed` says why it takes plain tuples."""
     named = Plan(*plan), Saved(*saved), Scores(*logits), Gradient(*gradient)
     return on_team(team, _write_frames, (counter, upstream, posteriors, *named))
 

@@ -39,7 +39,7 @@ class Paths(NamedTuple):
 def align_batch(
     team: OpenMpTeam, counter: np.ndarray, items: np.ndarray, scores: tuple, graphs: tuple, plan: tuple, paths: tuple
 ) -> bool:
-    """The kernel that runs `_align_items` on each thread. Its named tuples come `unnamed`."""
+    """The kernel that runs `_align_items` on each thread. `unnamed` says why it takes plain tuples."""
     named = Scores(*scores), GraphArrays(*graphs), Plan(*plan), Paths(*paths)
     return on_team(team, _align_items, (counter, items, *named))
 
