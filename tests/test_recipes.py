@@ -50,7 +50,8 @@ def test_the_an4_comparison(tmp_path):
     assert results["supervised"] == results["gtc"] == 0
     assert results["details"]["gtc"]["length"] == 7 * 4  # each speaker without transcripts is held out once
     logs = {name: json.loads((tmp_path / "exp" / "run-0" / name / "training.json").read_text()) for name in students}
-    assert len({log["seen"] for log in logs.values()}) == 1
+    assert len({log["seen"] for name, log in logs.items() if name != "supervised"}) == 1
+    assert len(logs["supervised"]["losses"]) == 60 + 40
     assert len({tuple(logs[name]["losses"]) for name in ["one_best", "gtc", "supervised"]}) == 3
 
 

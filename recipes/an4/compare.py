@@ -1,5 +1,6 @@
 """GTC self-training against its 1-best rivals on AN4, scored on folds of held-out training speakers."""
 
+import json
 import multiprocessing
 import os
 import threading
@@ -66,8 +67,13 @@ def _model(system: str, stages: gtc.SelfTraining, truth: gtc.Corpus) -> gtc.Reco
         return stages.student(system, labels, stages.pseudo_labels("plain_labels.jsonl.gz"))
     if system == "one_best_relabelled":
         return stages.student(system, replace(stages.config.labels.resolved("nbest"), kind="one_best"))
-    if system == "supervised":  # it also learns the words that the transcribed part lacks, so it starts afresh
-        return gtc.train(stages.config, chain(stages.transcribed, truth), stages.folder / system)
+    if system == "supervised":
+        # It also learns the words that the transcribed part lacks, so it starts afresh, with the steps of both stages.
+        stages.students()["one_best"]()
+        logs = (json.loads((stages.folder / name / "training.json").read_bytes()) for name in ("seed", "one_best"))
+        training = replace(stages.config.training, steps=sum(len(log["losses"]) for log in logs))
+        config = replace(stages.config, training=training)
+        return gtc.train(config, chain(stages.transcribed, truth), stages.folder / system)
     return stages.student(system, stages.config.labels)
 
 
