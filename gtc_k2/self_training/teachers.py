@@ -107,12 +107,16 @@ class Teachers:
         """Whether another teacher's transcripts of the untranscribed speech are near the seed model's."""
         if len(self.settings) == 1:
             return False
-        sample = list(self._untranscribed.sample(_SAMPLE))
-        seed_texts, *other_texts = (
-            transcribe(self.model(index), sample, self.search(config), max_skipped_share=1)
-            for index, (config, _) in enumerate(self.settings)
-        )
-        share = min(_disagreement(seed_texts, texts) for texts in other_texts)
+        decoders = [(self.model(index), self.search(config)) for index, (config, _) in enumerate(self.settings)]
+
+        def least_disagreement() -> float:
+            sample = list(self._untranscribed.sample(_SAMPLE))
+            seed_texts, *other_texts = (
+                transcribe(model, sample, search, max_skipped_share=1) for model, search in decoders
+            )
+            return min(_disagreement(seed_texts, texts) for texts in other_texts)
+
+        share = process_group().on_rank_zero(least_disagreement)
         role = "every relabelling" if share <= _MAX_DISAGREEMENT else "only the first relabellings"
         logger.info("the teachers disagree on %.0f%% of the words, so the others join %s", 100 * share, role)
         return share <= _MAX_DISAGREEMENT

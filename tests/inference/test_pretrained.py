@@ -106,6 +106,20 @@ def test_the_adaptation_recipe_trains_only_the_top_layer(seed, corpus, tmp_path)
     assert AutoProcessor.from_pretrained(tmp_path / "exp" / "model").tokenizer.pad_token_id == 12
 
 
+@pytest.mark.parametrize("layers", ["null", 1])
+def test_a_pretrained_student_is_relabelled(seed, corpus, tmp_path, layers):
+    parts = [read_utterances(corpus / f"{part}.jsonl.gz")[:12] for part in ["transcribed", "untranscribed"]]
+    settings = [f"model.pretrained={seed / 'model'}", f"model.train_layers={layers}", "search.nbest=4", *FAST]
+    settings += ["training={steps: 8, learning_rate: 0.003}", "self_training={seed_steps: 0, relabellings: 1}"]
+    gtc.self_train(gtc.load_config([], settings), *parts, [], tmp_path)
+    first, renewed = (
+        [gtc.alternatives_of(cut.supervisions[0]) for cut in read_utterances(tmp_path / "gtc" / name)]
+        for name in ["labels-00.jsonl.gz", "labels-01.jsonl.gz"]
+    )
+    assert first != renewed
+    assert sum(old[0]["text"] == new[0]["text"] for old, new in zip(first, renewed, strict=True)) >= 9
+
+
 def test_only_missing_weights_that_matter_are_reported(tmp_path, caplog):
     from safetensors.torch import load_file, save_file
 
