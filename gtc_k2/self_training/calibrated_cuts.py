@@ -52,6 +52,11 @@ def calibrated(read_cuts: Callable[[], Iterable[Cut]], counts: np.ndarray, scale
         yield with_supervision(cut, with_pseudo_labels(supervision, tokenizer=tokenizer, alternatives=entries))
 
 
+def mismatch_of(cuts: Iterable[Cut], counts: np.ndarray, scale: float) -> float:
+    """How far the pseudo-labels' words are from the transcripts', in a way that their lists cannot explain."""
+    return calibrate(_scored_lists(cuts, scale), counts).mismatch
+
+
 def _scored_lists(cuts: Iterable[Cut], scale: float) -> Iterator[ScoredList]:
     for supervision in map(supervision_of, cuts):
         for nbest in _by_source(alternatives_of(supervision)):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config, SearchConfig
-from gtc_k2.data.labeller import LabelConfig, Labeller
+from gtc_k2.data.labeller import LabelConfig
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import stream_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_written_texts, reference_texts, write_texts
@@ -32,7 +32,7 @@ from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.reporting.report import write_report
 from gtc_k2.reporting.results import write_results
 from gtc_k2.scoring.error_rates import ErrorCounts, count_errors
-from gtc_k2.self_training.calibrated_cuts import calibrated, token_counts
+from gtc_k2.self_training.calibrated_cuts import calibrated
 from gtc_k2.self_training.evaluation import check_test_set, scorable_corpus
 from gtc_k2.self_training.teachers import Teachers
 from gtc_k2.training.ema_teacher import Relabelling
@@ -219,12 +219,12 @@ class SelfTraining:
         process_group().on_rank_zero(remove_previous)
         return chain(self.transcribed, labels)
 
-    @cached_property
+    @property
     def _token_counts(self) -> np.ndarray | None:
         """What calibration aims at, or None if there is to be none."""
         if not (self.config.self_training.calibrate and self.transcribed):
             return None
-        return token_counts(self.transcribed, Labeller(self.tokenizer, self.config.labels))
+        return self._teachers.token_counts
 
 
 def _labels_file(relabelling: int) -> str:

@@ -28,6 +28,7 @@ from gtc_k2.inference.loading import choose_tokenizer, new_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.lm.bigram import bigram_arpa
+from gtc_k2.self_training.calibrated_cuts import mismatch_of, token_counts
 from gtc_k2.self_training.chunks import write_pseudo_labels
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.text.words import split_units
@@ -39,6 +40,7 @@ logger = logging.getLogger(__name__)
 
 # Teachers that disagree on more than this share of the words are far from the untranscribed speech.
 _MAX_DISAGREEMENT = 0.25
+_MAX_MISMATCH = 1.0  # see calibration.py
 _SAMPLE = 300  # utterances
 
 
@@ -73,7 +75,9 @@ class Teachers:
             )
 
     def others(self) -> list[Recognizer]:
-        """All teachers but the seed model."""
+        """All teachers but the seed model. A default one is left out where the text differs."""
+        if len(self.settings) > 1 and self.settings[0][0].self_training.other_teachers is None and self._text_differs:
+            return []
         return [self.model(index) for index in range(1, len(self.settings))]
 
     def labelled(
@@ -97,15 +101,23 @@ class Teachers:
     def search(self, config: Config) -> SearchConfig:
         """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
         search = config.search
-        wanted = config.self_training.bigram
-        if search.lm or search.method == "greedy" or not (self._has_closed_vocabulary if wanted is None else wanted):
+        if search.lm or search.method == "greedy":
             return search
-        return replace(search, lm=str(self._bigram_file(search.lexicon or search.words)))
+        wanted = config.self_training.bigram
+        if wanted is None:
+            wanted = self._has_closed_vocabulary and not self._text_differs
+        return replace(search, lm=str(self._bigram_file(search.lexicon or search.words))) if wanted else search
+
+    @cached_property
+    def token_counts(self) -> np.ndarray:
+        """How often the transcripts have each of the seed model's tokens."""
+        config, tokenizer = self.settings[0]
+        return token_counts(self._transcribed, Labeller(tokenizer, config.labels))
 
     @cached_property
     def agree(self) -> bool:
         """Whether another teacher's transcripts of the untranscribed speech are near the seed model's."""
-        if len(self.settings) == 1:
+        if not self.others():
             return False
         decoders = [(self.model(index), self.search(config)) for index, (config, _) in enumerate(self.settings)]
 
@@ -120,6 +132,28 @@ class Teachers:
         role = "every relabelling" if share <= _MAX_DISAGREEMENT else "only the first relabellings"
         logger.info("the teachers disagree on %.0f%% of the words, so the others join %s", 100 * share, role)
         return share <= _MAX_DISAGREEMENT
+
+    @cached_property
+    def _text_differs(self) -> bool:
+        """Whether the untranscribed speech has other words than the transcripts, whose teachers would then mislead."""
+        config = self.settings[0][0]
+        if config.self_training.relabellings == 0:  # the method of 0.2.0, whose folders must resume as they began
+            return False
+        labels = replace(config.labels, kind="nbest", scale=None, optimize=False)
+        labeller = PseudoLabeller([self.model(0)], replace(config, labels=labels))
+
+        def measure() -> float:
+            cuts = labeller(list(self._untranscribed.sample(_SAMPLE)))
+            return mismatch_of(cuts, self.token_counts, labels.score_scale)
+
+        mismatch = process_group().on_rank_zero(measure)
+        if mismatch > _MAX_MISMATCH:
+            logger.warning(
+                "the untranscribed speech has other words than the transcripts (mismatch %.1f), so the default bigram "
+                "model and the default second teacher are left out",
+                mismatch,
+            )
+        return mismatch > _MAX_MISMATCH
 
     def _train(self, index: int) -> Recognizer:
         config, tokenizer = self.settings[index]

@@ -91,6 +91,16 @@ def test_relabelling_drops_other_teachers_that_disagree(corpus, tmp_path, other_
     assert first[0]["score"] != last[0]["score"]
 
 
+@pytest.mark.parametrize(("text", "differs"), [("do re mi fa", False), ("fa fa fa fa fa fa fa fa", True)])
+def test_default_teachers_are_left_out_where_the_text_differs(corpus, tmp_path, text, differs):
+    transcribed = read_utterances(corpus / "transcribed.jsonl.gz")
+    untranscribed = [sung(tmp_path, f"u{number}", text) for number in range(20)]
+    config = gtc.load_config([], [*TINY, "self_training={other_teachers: null, bigram: null}"])
+    stages = SelfTraining(config, Corpus(transcribed), Corpus(untranscribed), tmp_path / "exp")
+    assert len(list(stages.pseudo_labels())) == 20
+    assert bool(list(stages.folder.glob("bigram-*"))) == (stages.folder / "teacher-2").exists() == (not differs)
+
+
 def test_doubtful_pseudo_labels_can_be_left_out(corpus, teacher, tmp_path):
     cuts, tokenizer = read_utterances(corpus / "transcribed.jsonl.gz")[:4], gtc.load_tokenizer(teacher)
     lists = [[gtc.Hypothesis([1, 2], 2 * math.log(confidence))] for confidence in (0.9, 0.69, 0.71)]
