@@ -149,7 +149,7 @@ class SelfTraining:
     def students(self) -> dict[str, Callable[[], Recognizer]]:
         """Functions that return the GTC student, and a baseline with the same teachers, steps and starting weights.
 
-        The baseline keeps the teachers' first best hypotheses, since calibrating or renewing them makes it worse.
+        The baseline keeps the teachers' first best hypotheses, since on AN4 it gains nothing from renewing them.
         """
         one_best = replace(self.config.labels, kind="one_best")
         return {
