@@ -1,5 +1,6 @@
 """The self-training pipeline: seed model, pseudo-labels, students and scoring."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -212,7 +213,7 @@ class SelfTraining:
 
         def remove_previous() -> None:
             for path in folder.glob(f"*{_labels_file(number - 1)}*") if number > 1 else []:
-                path.unlink()
+                shutil.rmtree(path) if path.is_dir() else path.unlink()  # a kill may have left its chunks
 
         config = replace(config, labels=replace(config.labels, optimize=False))  # the loader's workers will do that
         labels = self._teachers.labelled(folder / _labels_file(number), teachers, config, self._token_counts)
