@@ -111,7 +111,7 @@ def atomic(path: AnyPath) -> Iterator[Path]:
             error.filename = str(target)
         raise
     finally:
-        _remove(temporary)
+        remove(temporary)
 
 
 def check_outputs(outputs: Iterable[AnyPath | None], inputs: Iterable[AnyPath | None]) -> None:
@@ -129,10 +129,11 @@ def check_outputs(outputs: Iterable[AnyPath | None], inputs: Iterable[AnyPath | 
 def remove_unfinished(folder: Path) -> None:
     """Delete what `atomic` was writing when its process was killed."""
     for path in folder.glob(f"{_UNFINISHED}*"):
-        _remove(path)
+        remove(path)
 
 
-def _remove(path: Path) -> None:
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     else:

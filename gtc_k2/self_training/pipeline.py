@@ -1,6 +1,5 @@
 """The self-training pipeline: seed model, pseudo-labels, students and scoring."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
@@ -27,7 +26,7 @@ from gtc_k2.experiment.folder import (
 )
 from gtc_k2.experiment.migration import with_begun_method
 from gtc_k2.experiment.process_group import process_group
-from gtc_k2.files import AnyPath, file_digest
+from gtc_k2.files import AnyPath, file_digest, remove
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.reporting.report import write_report
@@ -213,7 +212,7 @@ class SelfTraining:
 
         def remove_previous() -> None:
             for path in folder.glob(f"*{_labels_file(number - 1)}*") if number > 1 else []:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()  # a kill may have left its chunks
+                remove(path)  # a kill may have left its chunks
 
         config = replace(config, labels=replace(config.labels, optimize=False))  # the loader's workers will do that
         labels = self._teachers.labelled(folder / _labels_file(number), teachers, config, self._token_counts)

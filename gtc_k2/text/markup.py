@@ -64,11 +64,6 @@ def has_alternations(text: str) -> bool:
     return "/" in text and Mark.OPEN in pieces(text)
 
 
-def words_in(text: str, star: bool = True) -> list[str]:
-    """The words of all alternatives, without any marks."""
-    return [piece for piece in pieces(text, star) if isinstance(piece, str)]
-
-
 @dataclass
 class MarkupCounts:
     """Counts of the utterances that have each kind of mark, or text that looks like one, with a first example."""
