@@ -1,7 +1,6 @@
 from . import tf_ctc as tf_ctc
 from .cli.common import recipe_command as recipe_command
 from .config import Config as Config
-from .config import SearchConfig as SearchConfig
 from .config import load_config as load_config
 from .data.dataset import Batch as Batch
 from .data.dataset import GtcDataset as GtcDataset
@@ -26,6 +25,7 @@ from .decoding.alignment import Alignment as Alignment
 from .decoding.alignment import Span as Span
 from .decoding.alignment import align as align
 from .decoding.beam.search import beam_search as beam_search
+from .decoding.config import SearchConfig as SearchConfig
 from .decoding.grammar import Grammar as Grammar
 from .decoding.greedy import greedy_search as greedy_search
 from .decoding.hypothesis import Hypothesis as Hypothesis

@@ -1,6 +1,5 @@
 """The typed configuration; docs/configuration.md explains each key."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -8,12 +7,12 @@ from typing import Any, cast
 import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
-from platformdirs import user_cache_dir
 
 from gtc_k2.data.dataset import TopologyConfig
 from gtc_k2.data.features.augment import AugmentConfig
 from gtc_k2.data.features.filterbanks import FeatureConfig
 from gtc_k2.data.labeller import LabelConfig
+from gtc_k2.decoding.config import SearchConfig
 from gtc_k2.files import AnyPath, read_text
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.settings import bounded, check_fields, one_of
@@ -35,31 +34,6 @@ class TrainingConfig:
     weight_decay: float = bounded(0.3, 0)
     clip_norm: float = bounded(5.0, 0)
     save_every: int = bounded(200, 1)
-
-
-@dataclass
-class SearchConfig:
-    """The ``search.*`` settings: how audio is decoded, for transcripts and for pseudo-labels."""
-
-    method: str = one_of("beam", "greedy", "lattice")
-    beam: int = bounded(40, 1)
-    nbest: int = bounded(20, 1)
-    margin: float | None = bounded(None, 0.1)
-    exact: bool = False
-    words: str | None = None
-    lexicon: str | None = None
-    lm: str | None = None
-    lm_weight: float = bounded(0.3, 0)
-    word_bonus: float = bounded(1.5, -math.inf)
-    search_beam: float = bounded(20.0, 0.1, 1e6)
-    lattice_beam: float = bounded(8.0, 0.1, 1e6)
-    cache_dir: str = field(default_factory=lambda: user_cache_dir("gtc-k2"))
-    passes: int = bounded(1, 1)
-    noise: str = one_of("both", "dropout", "augment")
-    merge: str = one_of("rescore", "vote")
-    first_weight: float | None = bounded(None, 0.001)
-    batch_seconds: float = bounded(200.0, 0.1)
-    chunk: int = bounded(500, 1)
 
 
 @dataclass
