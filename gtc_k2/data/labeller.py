@@ -2,20 +2,20 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from lhotse import SupervisionSegment
 
+from gtc_k2.data.alternatives import merge_alternatives
+from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.stored_labels import (
     Alternative,
     StoredLabels,
     field_of,
     graph_from_json,
     graph_to_json,
-    shares_of,
     typed_texts,
     with_field,
 )
@@ -27,10 +27,8 @@ from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.partial import Schedule, flawed, missing_tokens, unknown_ends
 from gtc_k2.graphs.builders.transduction import WordSpan
 from gtc_k2.graphs.builders.word_graph import WordGraph
-from gtc_k2.graphs.confusion import confusion_network
 from gtc_k2.graphs.formats.lexicon import read_lexicon
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.settings import bounded, one_of
 from gtc_k2.text.markup import STAR, Mark, has_marks, pieces
 from gtc_k2.text.words import is_unspaced, split_units, split_words
 from gtc_k2.tokenizers.base import Tokenizer
@@ -48,36 +46,6 @@ _PENALTIES = {
 }
 _REPLACE_WORDS = "bypass", "errors"
 _INSERTION_PENALTY = Schedule(4, 1, 300)
-
-
-@dataclass
-class LabelConfig:
-    """The ``labels`` settings: how a transcript or a list of alternatives becomes a label graph."""
-
-    kind: str = one_of("auto", "network", "nbest", "one_best", "consensus")
-    scale: float | None = bounded(None, 0)
-    prune: float = bounded(0.01, 0, 1)
-    weighted: bool = True
-    min_confidence: float = bounded(0.0, 0, 1)
-    optimize: bool = True
-    markup: bool | None = None
-    lexicon: str | None = None
-    segmentations: int = bounded(1, 1, 512)
-    flaws: str = one_of("none", "ends", "missing", "bypass", "errors")
-    penalty: Schedule | None = None
-    insertion_penalty: Schedule | None = None
-
-    def resolved(self, auto_kind: str = "network") -> "LabelConfig":
-        """A copy in which ``kind`` and ``scale`` are no longer left open."""
-        config = replace(self, kind=auto_kind if self.kind == "auto" else self.kind)
-        return replace(config, scale=config.score_scale)
-
-    @property
-    def score_scale(self) -> float:
-        """``scale``, or its default for this kind of label."""
-        if self.scale is not None:
-            return self.scale
-        return 0.6 if self.kind == "nbest" else 0.3
 
 
 def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelConfig) -> Iterator[str]:
@@ -245,36 +213,7 @@ class Labeller:
         return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
 
     def _from_list(self, entries: Sequence[Alternative]) -> list[int] | LabelGraph | WordGraph:
-        """Merge alternatives: a model's hypotheses by aligning their tokens, and written ones by their words."""
-        if all("tokens" in entry for entry in entries):
-            return self._merged([entry["tokens"] for entry in entries], entries)
-        transcripts = [self._pieces(entry["text"]) for entry in entries]
-        if any(Mark.OPEN in transcript for transcript in transcripts):
-            raise ValueError("alternatives cannot hold { / } themselves; list each wording")
-        symbols = list(dict.fromkeys(piece for transcript in transcripts for piece in transcript))
-        is_plain = self.tokenizer.kind != "word" and all(isinstance(symbol, str) for symbol in symbols)
-        if is_plain and any(is_unspaced(str(symbol)) for symbol in symbols):  # a "word" may be a whole sentence
-            return self._merged([self.tokenizer.encode(" ".join(map(str, words))) for words in transcripts], entries)
-        labels = {symbol: label for label, symbol in enumerate(symbols)}
-        merged = self._merged([[labels[piece] for piece in transcript] for transcript in transcripts], entries)
-        return WordGraph.marked(LabelGraph.from_nbest([merged]) if isinstance(merged, list) else merged, symbols)
-
-    def _merged(self, transcripts: Sequence[list[int]], entries: Sequence[Alternative]) -> list[int] | LabelGraph:
-        """The transcripts as one label of the kind that the settings name. ``entries`` has their scores."""
-        config = self.config
-        if config.kind == "one_best" or len(entries) == 1:
-            votes: Counter[tuple[int, ...]] = Counter()
-            for transcript, share in zip(transcripts, shares_of(entries, 1.0).exp().tolist(), strict=True):
-                votes[tuple(transcript)] += share
-            return list(votes.most_common(1)[0][0])
-        if config.kind == "nbest":
-            return LabelGraph.from_nbest(
-                transcripts, shares_of(entries, config.score_scale if config.weighted else 0.0)
-            )
-        confusions = confusion_network(transcripts, shares_of(entries, config.score_scale), prune=config.prune)
-        if config.kind == "consensus":
-            return confusions.consensus()
-        return (confusions if config.weighted else confusions.unweighted()).to_label_graph()
+        return merge_alternatives(entries, self.config, self.tokenizer, self._pieces)
 
 
 @contextmanager

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from lhotse.cut import Cut
 
-from gtc_k2.data.labeller import LabelConfig, shares_of
+from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.io import supervision_of
-from gtc_k2.data.manifests.stored_labels import alternatives_of, confidence_of, is_pseudo
+from gtc_k2.data.manifests.stored_labels import alternatives_of, confidence_of, is_pseudo, shares_of
 from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
 from gtc_k2.plotting import MAX_SLOTS
 
