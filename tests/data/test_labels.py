@@ -54,7 +54,7 @@ def test_alternatives_survive_a_manifest_that_lhotse_still_reads(tmp_path, engin
     ("stored", "message"),
     [
         (None, "no transcript"),
-        ({"version": 2, "alternatives": [{"text": "do"}]}, "format version 2"),
+        ({"version": 3, "alternatives": [{"text": "do"}]}, "format version 3"),
         ({"version": 1, "alternatives": []}, 'needs "alternatives"'),
         ({"version": 1, "alternatives": [{"text": "do", "score": "high"}]}, 'needs "alternatives"'),
         ({"version": 1, "alternatives": [{"text": "do", "score": 1}, {"text": "re"}]}, "only some"),

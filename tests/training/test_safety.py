@@ -199,7 +199,7 @@ def test_pseudo_labels_of_another_tokenizer_or_version_are_refused(corpus, teach
     with pytest.raises(ValueError, match="another tokenizer"):
         run(pseudo, tmp_path / "exp", tokenizer=make_tokenizer(TokenConfig("char"), ["do re mi fa"]))
     later = pseudo[0].map_supervisions(
-        lambda supervision: replace(supervision, custom={"gtc": supervision.gtc | {"version": 2}})
+        lambda supervision: replace(supervision, custom={"gtc": supervision.gtc | {"version": 3}})
     )
-    with pytest.raises(ValueError, match="format version 2"):
+    with pytest.raises(ValueError, match="format version 3"):
         run([later], tmp_path / "exp", tokenizer=load_tokenizer(teacher))

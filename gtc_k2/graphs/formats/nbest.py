@@ -23,8 +23,14 @@ def check_alternatives(entries: object, owner: str) -> list[dict[str, Any]]:
     """The ``alternatives`` of a JSON line or of a supervision, once their form has been checked."""
     if not (isinstance(entries, list) and entries and all(map(_is_alternative, entries))):
         raise ValueError(f'{owner} needs "alternatives": a list of {{"text": string, "score": number}}')
-    if len({"score" in entry for entry in entries}) > 1:
+    scored = {(entry.get("source", 0), "score" in entry) for entry in entries}
+    if len(scored) > len(dict(scored)):
         raise ValueError(f"{owner} gives a score to only some of its alternatives")
+    if not all(map(_has_valid_source, entries)):
+        raise ValueError(
+            f'{owner}: "weight" must be a finite number above 0, "name" and "model" strings, and "reliability" an '
+            "object of numbers"
+        )
     return entries
 
 
@@ -106,6 +112,18 @@ def _is_alternative(entry: object) -> bool:
     )
 
 
+def _has_valid_source(entry: Mapping[str, object]) -> bool:
+    weight = entry.get("weight", 1.0)
+    reliability = entry.get("reliability", {})
+    return (
+        isinstance(weight, (int, float))
+        and 0 < weight < math.inf
+        and all(isinstance(entry.get(key, ""), str) for key in ("name", "model", "model_digest"))
+        and isinstance(reliability, dict)
+        and all(isinstance(value, (int, float)) and math.isfinite(value) for value in reliability.values())
+    )
+
+
 def _read_json(path: AnyPath) -> dict[str, NBest]:
     lists = {}
     for location, line in json_lines(path):
@@ -115,6 +133,8 @@ def _read_json(path: AnyPath) -> dict[str, NBest]:
         if line["id"] in lists:
             raise ValueError(f"{location}: {line['id']} appears twice")
         entries = check_alternatives(line.get("alternatives"), f"{location}: the list")
+        if len({"score" in entry for entry in entries}) > 1:
+            raise ValueError(f"{location}: the list gives a score to only some of its alternatives")
         scores = [entry["score"] for entry in entries] if "score" in entries[0] else None
         lists[line["id"]] = NBest([split_words(entry["text"]) for entry in entries], scores)
     return lists
