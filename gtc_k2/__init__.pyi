@@ -10,7 +10,7 @@ from .data.features.augment import Augmenter as Augmenter
 from .data.features.filterbanks import Filterbanks as Filterbanks
 from .data.features.filterbanks import FrontEnd as FrontEnd
 from .data.importing.source import import_cuts as import_cuts
-from .data.labeller import LabelConfig as LabelConfig
+from .data.label_config import LabelConfig as LabelConfig
 from .data.labeller import Labeller as Labeller
 from .data.manifests.corpus import Corpus as Corpus
 from .data.manifests.io import stream_utterances as stream_utterances

@@ -11,7 +11,7 @@ from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 from gtc_k2.data.dataset import TopologyConfig
 from gtc_k2.data.features.augment import AugmentConfig
 from gtc_k2.data.features.filterbanks import FeatureConfig
-from gtc_k2.data.labeller import LabelConfig
+from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.decoding.config import SearchConfig
 from gtc_k2.files import AnyPath, read_text
 from gtc_k2.models.config import ModelConfig
@@ -45,7 +45,6 @@ class SelfTrainingConfig:
     bigram: bool | None = None
     relabellings: int | None = bounded(None, 0)
     calibrate: bool = True
-    rounds: int = bounded(1, 1)
 
 
 @dataclass

@@ -20,7 +20,7 @@ from gtc_k2.cli.common import (
 # What a run writes into its folder. A finished model is never replaced, so it may well be an input.
 _RUN_FILES = "experiment.json", "report.html", "audio_digests.safetensors"
 _TRAINING_FILES = *_RUN_FILES, "training.json", "checkpoint.safetensors"
-_STAGE_FOLDERS = "seed", "teacher-*", "gtc", "one_best", "*-round-*"
+_STAGE_FOLDERS = "seed", "teacher-*", "gtc", "one_best"
 _SELF_TRAINING_FILES = (
     *_RUN_FILES,
     "results.json",
@@ -28,14 +28,22 @@ _SELF_TRAINING_FILES = (
     *(f"{stage}/{name}" for stage in _STAGE_FOLDERS for name in (*_TRAINING_FILES, "test.txt")),
 )
 
+_dev_option = click.option("--dev", type=SOURCE, help="Held-out cuts with text, which choose the final weights.")
+
 
 @click.command(cls=Command)
 @click.option("--cuts", required=True, multiple=True, type=SOURCE, help="A manifest or a Shar folder; repeatable.")
+@_dev_option
 @click.option("--tokens-from", metavar="MODEL", help="Use this model's tokenizer, as a student of it should.")
 @exp_dir_option
 @settings_options
 def train(
-    cuts: list[Path], tokens_from: str | None, exp_dir: Path, config_files: list[Path], overrides: list[str]
+    cuts: list[Path],
+    dev: Path | None,
+    tokens_from: str | None,
+    exp_dir: Path,
+    config_files: list[Path],
+    overrides: list[str],
 ) -> None:
     """Train a model on transcribed and pseudo-labelled cuts.
 
@@ -51,9 +59,10 @@ def train(
     from gtc_k2.training import trainer
 
     config = load_config(config_files, overrides)
-    check_files(matching_files(exp_dir, _TRAINING_FILES), [*cuts, *config_files], config)
+    check_files(matching_files(exp_dir, _TRAINING_FILES), [*cuts, dev, *config_files], config)
     corpus = Corpus(cut for path in cuts for cut in stream_utterances(path, config.features.allow_commands))
-    trainer.train(config, corpus, exp_dir, load_tokenizer(tokens_from, config) if tokens_from else None)
+    dev_cuts = stream_utterances(dev, config.features.allow_commands) if dev else []
+    trainer.train(config, corpus, exp_dir, load_tokenizer(tokens_from, config) if tokens_from else None, dev=dev_cuts)
     process_group().on_rank_zero(lambda: write_report(exp_dir, config, corpus))
     say(model_path(exp_dir, config))
 
@@ -61,6 +70,7 @@ def train(
 @click.command("self-train", cls=Command)
 @click.option("--transcribed", type=SOURCE, help="Cuts with text. A pretrained model can do without.")
 @click.option("--untranscribed", required=True, type=SOURCE, help="Cuts or recordings; text is ignored.")
+@_dev_option
 @click.option("--test", type=SOURCE, help="Cuts with text, on which to compare with the seed and a 1-best student.")
 @exp_dir_option
 @json_option
@@ -68,6 +78,7 @@ def train(
 def self_train(
     transcribed: Path | None,
     untranscribed: Path,
+    dev: Path | None,
     test: Path | None,
     exp_dir: Path,
     as_json: bool,
@@ -86,12 +97,12 @@ def self_train(
     from gtc_k2.self_training import pipeline as self_training
 
     config = load_config(config_files, overrides)
-    manifests = transcribed, untranscribed, test
+    manifests = transcribed, untranscribed, dev, test
     check_files(matching_files(exp_dir, _SELF_TRAINING_FILES), [*manifests, *config_files], config)
-    transcribed_cuts, untranscribed_cuts, test_cuts = (
+    transcribed_cuts, untranscribed_cuts, dev_cuts, test_cuts = (
         stream_utterances(path, config.features.allow_commands) if path else [] for path in manifests
     )
-    results = self_training.self_train(config, transcribed_cuts, untranscribed_cuts, test_cuts, exp_dir)
+    results = self_training.self_train(config, transcribed_cuts, untranscribed_cuts, test_cuts, exp_dir, dev=dev_cuts)
     if as_json:
         say(json.dumps(results))
     else:

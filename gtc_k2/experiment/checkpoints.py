@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import safetensors
 import safetensors.numpy
@@ -14,6 +14,20 @@ VERSION = 1
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TRAINING_FILE = "training.json"
 _KEY = "gtc_k2"
+
+
+class DevScore(TypedDict):
+    """The error rates, in percent, of the average of the weights after ``steps``, which is usually a single step."""
+
+    steps: list[int]
+    wer: float
+    cer: float
+
+
+def described(score: DevScore) -> str:
+    """Which weights a score is of, in words."""
+    steps = ", ".join(map(str, score["steps"]))
+    return f"the weights of step {steps}" if len(score["steps"]) == 1 else f"the average of steps {steps}"
 
 
 def save_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict[str, Any]) -> None:

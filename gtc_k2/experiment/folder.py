@@ -24,9 +24,10 @@ VERSION = 1
 EXPERIMENT_FILE = "experiment.json"
 AUDIO_FILE = "audio_digests.safetensors"
 PSEUDO_LABELS_FILE = "pseudo_labels.jsonl.gz"  # in the folder of a self-training run
+DEV_INPUT = "the dev data"
 
 # What a run depends on: corpora, or values that JSON stores as they are.
-RunInput = Corpus | list[Corpus] | str | float | list[str] | Mapping[str, object]
+RunInput = Corpus | list[Corpus] | str | float | list[str] | Mapping[str, object] | None
 
 # These settings may change between attempts, since they do not change what a run computes.
 _FREE_SETTINGS = (
@@ -149,7 +150,9 @@ def _corpora(inputs: Mapping[str, RunInput]) -> Iterator[tuple[str, Corpus]]:
 
 def _check_settings(folder: Path, stored: Mapping[str, Any], requested: Mapping[str, Any]) -> None:
     # A setting that is newer than the folder had its default there; migration.py has the one exception.
-    stored = flattened(asdict(Config())) | {"search.merge": requested.get("search.merge")} | dict(stored)
+    stored = (
+        flattened(asdict(Config())) | {"search.merge": requested.get("search.merge"), DEV_INPUT: None} | dict(stored)
+    )
     changes = [
         f"{key} was {stored[key]} and is now {value}"
         for key, value in requested.items()

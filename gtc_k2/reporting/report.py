@@ -3,7 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,10 +14,11 @@ from lhotse.cut import Cut
 from matplotlib.figure import Figure
 
 from gtc_k2.config import Config
-from gtc_k2.data.labeller import LabelConfig, Labeller
+from gtc_k2.data.label_config import LabelConfig
+from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.io import name_of, stream_utterances, supervision_of
 from gtc_k2.data.manifests.stored_labels import alternatives_of
-from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_description
+from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, DevScore, described, load_description
 from gtc_k2.experiment.folder import EXPERIMENT_FILE, PSEUDO_LABELS_FILE, read_settings
 from gtc_k2.files import AnyPath, read_json, write_text
 from gtc_k2.graphs.batch import GraphBatch
@@ -42,6 +43,8 @@ class _Stage:
     finished: bool
     losses: np.ndarray
     skipped: Skipped
+    dev: list[DevScore]
+    chosen: DevScore | None
 
 
 def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[Cut] | None = None) -> Path:
@@ -58,6 +61,7 @@ def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[
         raise ValueError(f"{folder} is not an experiment folder: it has no {EXPERIMENT_FILE}")
     settings = read_settings(folder)
     stages = list(_stages(folder))
+    scored = [stage for stage in stages if stage.dev]
     labels = LabelConfig(**{key: settings[f"labels.{key}"] for key in ("kind", "scale", "prune", "weighted")})
     # A folder of several runs shows the labels of its first.
     label_files = [*folder.glob(PSEUDO_LABELS_FILE), *sorted(folder.glob(f"*/{PSEUDO_LABELS_FILE}"))]
@@ -71,8 +75,11 @@ def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[
         content = {
             "name": folder.resolve().name,
             "results": result_rows(results),
-            "curves": _data_url(_curves(stages[:_MAX_CURVES])) if stages else None,
+            "curves": _data_url(_loss_curves(stages[:_MAX_CURVES])) if stages else None,
             "stages": stages,
+            "dev_curves": _data_url(_dev_curves(scored[:_MAX_CURVES])) if scored else None,
+            "scored": scored,
+            "described": described,
             "max_skipped": _MAX_SKIPPED,
             "statistics": statistics.rows(),
             "confidences": _data_url(_confidences(statistics)) if statistics.confidences else None,
@@ -91,24 +98,46 @@ def _stages(folder: Path) -> Iterator[_Stage]:
         if finished or (run / CHECKPOINT_FILE).exists():
             log = read_json(run / TRAINING_FILE) if finished else load_description(run / CHECKPOINT_FILE)["progress"]
             name = run.resolve().name if run == folder else run.relative_to(folder).as_posix()
-            yield _Stage(name, finished, np.array(log["losses"], float), Skipped(log["skipped"]))
+            yield _Stage(
+                name,
+                finished,
+                np.array(log["losses"], float),
+                Skipped(log["skipped"]),
+                log.get("dev", []),
+                log.get("chosen"),
+            )
 
 
-def _curves(stages: list[_Stage]) -> Figure:
+def _loss_curves(stages: list[_Stage]) -> Figure:
+    curves = {}
+    for stage in stages:
+        steps = np.flatnonzero(np.isfinite(stage.losses))
+        spans = np.array_split(steps, max(1, min(_CURVE_POINTS, len(steps) // 10))) if len(steps) else []
+        curves[stage.name] = [span.mean() + 1 for span in spans], [stage.losses[span].mean() for span in spans]
+    figure = _curves(curves, "loss per utterance")
+    figure.axes[0].set_yscale("symlog", linthresh=1)  # wildcards can make a loss negative
+    figure.axes[0].yaxis.set_major_formatter("{x:g}")
+    return figure
+
+
+def _dev_curves(stages: list[_Stage]) -> Figure:
+    curves = {
+        stage.name: ([score["steps"][0] for score in stage.dev], [score["wer"] for score in stage.dev])
+        for stage in stages
+    }
+    return _curves(curves, "dev WER, %")
+
+
+def _curves(curves: Mapping[str, tuple[Sequence[float], Sequence[float]]], quantity: str) -> Figure:
+    """A plot with a line for each model. ``curves`` has its steps and values under its name."""
     figure = Figure(figsize=(8, 3.6), layout="constrained")
     axes = figure.subplots()
     lines = []
-    for index, stage in enumerate(stages):
-        steps = np.flatnonzero(np.isfinite(stage.losses))
-        spans = np.array_split(steps, max(1, min(_CURVE_POINTS, len(steps) // 10))) if len(steps) else []
-        mean_steps = [span.mean() + 1 for span in spans]
-        mean_losses = [stage.losses[span].mean() for span in spans]
+    for index, (steps, values) in enumerate(curves.values()):
         style = "--" if index >= 10 else "-"  # Matplotlib has ten colours
-        lines += axes.plot(mean_steps, mean_losses, style, marker="o" if len(spans) == 1 else "")
-    axes.set(xlabel="step", ylabel="loss per utterance")
-    axes.set_yscale("symlog", linthresh=1)  # wildcards can make a loss negative
-    axes.yaxis.set_major_formatter("{x:g}")
-    for text in figure.legend(lines, [f" {stage.name}" for stage in stages], loc="outside right upper").get_texts():
+        lines += axes.plot(steps, values, style, marker="o" if len(steps) == 1 else "")
+    axes.set(xlabel="step", ylabel=quantity)
+    for text in figure.legend(lines, [f" {name}" for name in curves], loc="outside right upper").get_texts():
         text.set_parse_math(False)
     axes.spines[["top", "right"]].set_visible(False)
     return figure

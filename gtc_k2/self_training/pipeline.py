@@ -10,12 +10,13 @@ import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config, SearchConfig
-from gtc_k2.data.labeller import LabelConfig
+from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import stream_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_written_texts, reference_texts, write_texts
 from gtc_k2.experiment import derived
 from gtc_k2.experiment.folder import (
+    DEV_INPUT,
     EXPERIMENT_FILE,
     PSEUDO_LABELS_FILE,
     RunInput,
@@ -33,9 +34,9 @@ from gtc_k2.reporting.report import write_report
 from gtc_k2.reporting.results import write_results
 from gtc_k2.scoring.error_rates import ErrorCounts, count_errors
 from gtc_k2.self_training.calibrated_cuts import calibrated
-from gtc_k2.self_training.evaluation import check_test_set, scorable_corpus
 from gtc_k2.self_training.teachers import Teachers
 from gtc_k2.training.ema_teacher import Relabelling
+from gtc_k2.training.held_out import check_test_set, scorable_corpus
 from gtc_k2.training.trainer import train
 
 # Where the teachers disagree, the student soon knows the speech better than they do, and they would hold it back. They
@@ -51,6 +52,8 @@ def self_train(
     untranscribed: Iterable[Cut],
     test: Iterable[Cut] | dict[str, Iterable[Cut]],
     exp_dir: AnyPath,
+    *,
+    dev: Iterable[Cut] = (),
 ) -> SelfTrainingResults:
     """Train the teachers, pseudo-label with them, train the students and score them. Finished stages are skipped.
 
@@ -60,12 +63,13 @@ def self_train(
         untranscribed: Any text on these cuts is ignored.
         test: Cuts, or several sets by name. If it is empty, nothing is scored and no 1-best student is trained.
         exp_dir: Receives the student in ``gtc``, ``results.json`` and ``report.html``.
+        dev: Held-out cuts with text, which choose the final weights of each teacher and student, as in `train`.
 
     Returns:
         The test WERs in percent under ``seed``, ``one_best`` and ``gtc``. Under ``details``, each of them has its error
         counts or, with several test sets, its WER on each.
     """
-    stages = SelfTraining(config, Corpus.of(transcribed), Corpus.of(untranscribed), Path(exp_dir))
+    stages = SelfTraining(config, Corpus.of(transcribed), Corpus.of(untranscribed), Path(exp_dir), dev)
     named_cuts = test if isinstance(test, dict) else {"test": test}
     tests = {name: corpus for name, cuts in named_cuts.items() if (corpus := stages.test_set(name, cuts))}
     with hold_folder(stages.folder, config, stages.inputs | {"the test data": list(tests.values())}):
@@ -90,7 +94,9 @@ def self_train(
 class SelfTraining:
     """The stages of self-training in ``folder``. Each runs what it needs first, and none is done twice."""
 
-    def __init__(self, config: Config, transcribed: Corpus, untranscribed: Corpus, folder: Path) -> None:
+    def __init__(
+        self, config: Config, transcribed: Corpus, untranscribed: Corpus, folder: Path, dev: Iterable[Cut] = ()
+    ) -> None:
         if not untranscribed:
             raise ValueError("there are no untranscribed utterances")
         if not transcribed and not config.model.pretrained:
@@ -98,17 +104,19 @@ class SelfTraining:
         self.transcribed = transcribed
         self.untranscribed = untranscribed
         self.folder = folder
+        self._dev = scorable_corpus(dev)
         if (folder / PSEUDO_LABELS_FILE).exists() and not any(folder.glob(f"**/{EXPERIMENT_FILE}")):
             raise ValueError(f"{folder} holds {PSEUDO_LABELS_FILE} from something else; use a new folder")
         config = derived.with_markup(with_begun_method(folder, config), transcribed, folder / "seed")
         config = derived.with_sample_rate(config, [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
-        self._teachers = Teachers(replace(config, features=features), transcribed, untranscribed, folder)
+        self._teachers = Teachers(replace(config, features=features), transcribed, untranscribed, self._dev, folder)
         self.teachers = self._teachers.settings
         self.config, self.tokenizer = self.teachers[0]
         self.inputs: dict[str, RunInput] = {
             "the transcribed data": transcribed,
             "the untranscribed data": untranscribed,
+            DEV_INPUT: self._dev or None,
         }
         for number, (teacher, _) in enumerate(self.teachers[1:], 2):
             digests = [*map(file_digest, input_files(teacher)), *model_digests(teacher).values()]
@@ -130,21 +138,31 @@ class SelfTraining:
 
     def pseudo_labels(self, name: str = PSEUDO_LABELS_FILE) -> Iterator[Cut]:
         """The untranscribed utterances, with the uncalibrated N-best lists of the seed model and the other teachers."""
-        return self._labelled_by(self.seed, self.folder / name)
+        config = derived.with_label_kind(self.config, self.folder, "nbest")
+        return self._teachers.labelled(self.folder / name, lambda: [self.seed(), *self._teachers.others()], config)
 
     def student(self, name: str, labels: LabelConfig, pseudo: Iterable[Cut] | None = None) -> Recognizer:
         """Train a student in the folder ``name``, on the transcripts and on labels that are calibrated and renewed.
+
+        It starts from the seed model, unless relabelling is turned off.
 
         Args:
             name: The folder.
             labels: How its N-best lists become graphs.
             pseudo: Pseudo-labelled cuts to train on as they are, in place of that.
         """
-        config = self._student_config(labels)
-        for number in range(1, config.self_training.rounds):
-            folder = self.folder / f"{name}-round-{number}"
-            pseudo = self._labelled_by(partial(self._trained, config, folder, pseudo), folder / PSEUDO_LABELS_FILE)
-        return self._trained(config, self.folder / name, pseudo)
+        labels = replace(labels, markup=self.config.labels.markup) if labels.markup is None else labels
+        config = derived.with_label_kind(replace(self.config, labels=labels), self.folder, "nbest")
+        folder = self.folder / name
+        seed = None if config.self_training.relabellings == 0 else self.seed()
+        trained = partial(train, exp_dir=folder, tokenizer=self.tokenizer, dev=self._dev, start_from=seed)
+        if pseudo is not None:
+            return trained(config, chain(self.transcribed, pseudo))
+        corpus = Corpus(chain(self.transcribed, self._first_labels(config, folder)))
+        seconds = sum(corpus.durations)
+        config = derived.with_schedule(config, seconds, process_group().world_size)
+        times = derived.relabellings(config, seconds, process_group().world_size)
+        return trained(config, corpus, relabelling=Relabelling(times, partial(self._relabelled, config, folder, times)))
 
     def students(self) -> dict[str, Callable[[], Recognizer]]:
         """Functions that return the GTC student, and a baseline with the same teachers, steps and starting weights.
@@ -170,27 +188,6 @@ class SelfTraining:
         """Write ``results.json`` and ``report.html``."""
         process_group().on_rank_zero(lambda: write_results(self.folder, results))
         process_group().on_rank_zero(lambda: write_report(self.folder, self.config))
-
-    def _labelled_by(self, first_teacher: Callable[[], Recognizer], path: Path) -> Iterator[Cut]:
-        config = derived.with_label_kind(self.config, self.folder, "nbest")
-        return self._teachers.labelled(path, lambda: [first_teacher(), *self._teachers.others()], config)
-
-    def _student_config(self, labels: LabelConfig) -> Config:
-        labels = replace(labels, markup=self.config.labels.markup) if labels.markup is None else labels
-        config = replace(self.config, labels=labels, search=self._teachers.search(self.config))
-        return derived.with_label_kind(config, self.folder, "nbest")
-
-    def _trained(self, config: Config, folder: Path, pseudo: Iterable[Cut] | None) -> Recognizer:
-        """One student. It starts from the seed model, unless relabelling is turned off."""
-        seed = None if config.self_training.relabellings == 0 else self.seed()
-        if pseudo is not None:
-            return train(config, chain(self.transcribed, pseudo), folder, self.tokenizer, start_from=seed)
-        corpus = Corpus(chain(self.transcribed, self._first_labels(config, folder)))
-        seconds = sum(corpus.durations)
-        config = derived.with_schedule(config, seconds, process_group().world_size)
-        times = derived.relabellings(config, seconds, process_group().world_size)
-        relabelling = Relabelling(times, partial(self._relabelled, config, folder, times))
-        return train(config, corpus, folder, self.tokenizer, start_from=seed, relabelling=relabelling)
 
     def _first_labels(self, config: Config, folder: Path) -> Iterator[Cut]:
         """The teachers' labels, calibrated. They are kept, since a resumed run must find the very same scores."""

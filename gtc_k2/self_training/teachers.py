@@ -51,9 +51,10 @@ class Teachers:
         settings: Each teacher's configuration and tokenizer, the seed model's first.
     """
 
-    def __init__(self, config: Config, transcribed: Corpus, untranscribed: Corpus, folder: Path) -> None:
+    def __init__(self, config: Config, transcribed: Corpus, untranscribed: Corpus, dev: Corpus, folder: Path) -> None:
         self._transcribed = transcribed
         self._untranscribed = untranscribed
+        self._dev = dev
         self._folder = folder
         self._labels = config.labels
         self._bigram_file = cache(self._write_bigram)
@@ -165,7 +166,7 @@ class Teachers:
         config = replace(config, training=replace(config.training, steps=steps))
         seconds = sum(self._transcribed.durations)
         config = derived.with_schedule(config, seconds, process_group().world_size, derived.TEACHER_PATIENCE)
-        return train(config, self._transcribed, folder, tokenizer)
+        return train(config, self._transcribed, folder, tokenizer, dev=self._dev)
 
     def _teacher_folder(self, index: int) -> Path:
         return self._folder / (f"teacher-{index + 1}" if index else "seed")

@@ -20,18 +20,27 @@ from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.sampling import BatchPosition, bucketed_indexes
 from gtc_k2.engines.choice import fastest_engine
 from gtc_k2.experiment import derived
-from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, load_progress, load_weights, save_progress
-from gtc_k2.experiment.folder import RunInput, hold_folder
+from gtc_k2.experiment.checkpoints import (
+    CHECKPOINT_FILE,
+    TRAINING_FILE,
+    DevScore,
+    load_progress,
+    load_weights,
+    save_progress,
+)
+from gtc_k2.experiment.folder import DEV_INPUT, RunInput, hold_folder, recorded_settings
 from gtc_k2.experiment.migration import begun_tokenizer
 from gtc_k2.experiment.process_group import process_group
-from gtc_k2.files import AnyPath, write_json
+from gtc_k2.files import AnyPath, remove, write_json
 from gtc_k2.graphs.core.fsa import import_k2
 from gtc_k2.inference.loading import choose_tokenizer, load_recognizer, model_path, new_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, SkipRecord
 from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.training.dev_set import DevSet
 from gtc_k2.training.ema_teacher import EmaTeacher, Relabelling
+from gtc_k2.training.held_out import check_test_set, scorable_corpus
 from gtc_k2.training.loader import BatchSpec, TrainingBatches
 from gtc_k2.training.step import TrainStep
 from gtc_k2.training.tensorboard import scalar_log
@@ -40,6 +49,8 @@ from gtc_k2.training.validation import validate_labels
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+_BEST_WEIGHTS_FOLDER = "best_weights"
 
 
 @dataclass
@@ -51,6 +62,8 @@ class Progress:
     skipped: dict[str, SkipRecord] = field(default_factory=dict)
     place: BatchPosition = field(default_factory=BatchPosition)  # the sampler's position
     loss_scale: float = 1.0
+    dev: list[DevScore] = field(default_factory=list)
+    chosen: DevScore | None = None  # the finished model's score, if there is a dev set
 
 
 def train(
@@ -59,6 +72,7 @@ def train(
     exp_dir: AnyPath,
     tokenizer: Tokenizer | None = None,
     *,
+    dev: Iterable[Cut] = (),
     start_from: Recognizer | None = None,
     relabelling: Relabelling | None = None,
 ) -> Recognizer:
@@ -71,6 +85,7 @@ def train(
         cuts: Read once. Each supervision has a text or stored alternatives.
         exp_dir: Receives the model, ``training.json`` and TensorBoard's logs.
         tokenizer: By default it is learned from the transcripts, or is the pretrained model's.
+        dev: Held-out cuts with text. They are scored during the run, and choose the weights that it ends with.
         start_from: A model of the same shape and tokens, whose weights the run starts with.
         relabelling: Renews the labels during the run, as `self_train` does.
     """
@@ -87,8 +102,14 @@ def train(
     labeller = Labeller(tokenizer, config.labels)
     resolved = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
     resolved = derived.with_schedule(resolved, sum(corpus.durations), process_group().world_size)
+    dev_corpus = scorable_corpus(dev)
+    if dev_corpus:
+        is_resumed = bool(recorded_settings(folder))
+        check = partial(check_test_set, "the dev set", dev_corpus, {"training": corpus}, tokenizer, config, is_resumed)
+        process_group().on_rank_zero(check)
     inputs: dict[str, RunInput] = {
         "the training data": corpus,
+        DEV_INPUT: dev_corpus or None,
         "the tokenizer": labeller.tokenizer.fingerprint,
         "the number of processes": process_group().world_size,
     }
@@ -97,18 +118,22 @@ def train(
     is_finished = partial(process_group().on_rank_zero, model_path(folder, config).exists)
     with _threads(config):
         # A run checks the labels and the settings, so it is made before the folder is claimed.
-        run = None if is_finished() else _TrainingRun(resolved, corpus, labeller, folder, start_from, relabelling)
-        with hold_folder(folder, resolved, inputs, ("self_training.", "search.")):
+        run = None
+        if not is_finished():
+            run = _TrainingRun(resolved, corpus, dev_corpus, labeller, folder, start_from, relabelling)
+        unused = ("self_training.",) if dev_corpus else ("self_training.", "search.")
+        with hold_folder(folder, resolved, inputs, unused):
             return load_recognizer(folder, config) if run is None or is_finished() else run.finish()
 
 
 class _TrainingRun:
-    """One training run in a folder: its data, acoustic model, train step and EMA teacher."""
+    """One training run in a folder: its data, acoustic model, train step, EMA teacher and dev set."""
 
     def __init__(
         self,
         config: Config,
         corpus: Corpus,
+        dev: Corpus,
         labeller: Labeller,
         folder: Path,
         start_from: Recognizer | None,
@@ -132,6 +157,7 @@ class _TrainingRun:
         augmenter = recognizer.augmenter(config.augment)
         self.dataset = GtcDataset(recognizer.front_end, labeller, config.topology, augmenter, recognizer.subsampling)
         self.train_step = TrainStep(recognizer, config)
+        self.dev = DevSet(dev, recognizer, config, folder / _BEST_WEIGHTS_FOLDER) if dev else None
         self.relabelling = relabelling
         self.teacher = EmaTeacher(recognizer) if relabelling and relabelling.times else None
         self.models = {"model": recognizer.model} | ({"teacher": self.teacher.recognizer.model} if self.teacher else {})
@@ -148,6 +174,8 @@ class _TrainingRun:
         self.recognizer.model.train()
         self._run_intervals(progress)
         self.recognizer.model.eval()
+        if self.dev:
+            progress.chosen = self.dev.choose(progress.dev)
         process_group().on_rank_zero(partial(self._save_model, progress))
         return self.recognizer
 
@@ -166,11 +194,14 @@ class _TrainingRun:
                     self.indexes, _ = validate_labels(self.corpus, self.dataset.labeller, self.config)
                 for step, batches in self._batches(range(max(start, done), end), progress):
                     log.add(step + 1, self._take_step(step, batches, progress))
+                    if self.dev and step + 1 in self.dev.due_steps:
+                        score = self.dev.evaluate(step + 1)
+                        progress.dev.append(score)
+                        log.add(step + 1, {"dev_wer": score["wer"], "dev_cer": score["cer"]})
                     # With a checkpoint before each relabelling, a resumed run labels with the same teacher.
                     if (step + 1) % self.config.training.save_every == 0 or step + 1 == end < self.steps:
                         log.flush()
-                        state = self.models, self.train_step.optimizer, vars(progress)
-                        process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
+                        self._save_checkpoint(progress)
                     bar.set_postfix(loss=progress.losses[-1], refresh=False)
                     bar.update()
 
@@ -257,6 +288,12 @@ class _TrainingRun:
                 "%d utterances, such as %s, are resampled up to %d Hz", upsampled, first.supervisions[0].id, rate
             )
 
+    def _save_checkpoint(self, progress: Progress) -> None:
+        state = self.models, self.train_step.optimizer, vars(progress)
+        process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
+        if self.dev and progress.dev:
+            self.dev.discard_worse(progress.dev)
+
     def _save_model(self, progress: Progress) -> None:
         if progress.skipped:
             summary = Skipped(progress.skipped).summary()
@@ -264,6 +301,8 @@ class _TrainingRun:
         write_json(self.folder / TRAINING_FILE, asdict(progress))
         self.recognizer.save(model_path(self.folder, self.config))
         (self.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
+        if self.dev:
+            remove(self.folder / _BEST_WEIGHTS_FOLDER)
 
 
 def _unchanged(result: T) -> T:

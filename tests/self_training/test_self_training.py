@@ -1,4 +1,4 @@
-"""Teachers, rounds, derived settings, custom models, and the report."""
+"""Teachers, derived settings, custom models, and the report."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ from gtc_k2.self_training.pipeline import SelfTraining
 
 @pytest.fixture(scope="module")
 def experiment(corpus, tmp_path_factory):
-    """Two rounds with two teachers and a bigram model. One word and every name would be markup in a page."""
+    """A run with two teachers and a bigram model. One word and every name would be markup in a page."""
     folder = tmp_path_factory.mktemp("experiment")
 
     def marked(cut):
@@ -32,27 +32,21 @@ def experiment(corpus, tmp_path_factory):
 
     parts = [map(marked, read_utterances(corpus / f"{p}.jsonl.gz")) for p in ["transcribed", "untranscribed", "test"]]
     teacher = "{tokens: {kind: sentencepiece}, model: {halvings: 1}, training: {steps: 200}}"
-    settings = [f"self_training={{rounds: 2, bigram: true, other_teachers: [{teacher}]}}", "search.merge=vote"]
+    settings = [f"self_training={{bigram: true, other_teachers: [{teacher}]}}", "search.merge=vote"]
     return folder, gtc.self_train(gtc.load_config([], [*TINY, *settings]), *parts, folder)
 
 
-def test_teachers_with_other_tokens_are_merged_in_every_round(experiment):
+def test_teachers_with_other_tokens_are_merged(experiment):
     folder, results = experiment
     assert results["gtc"] < 15
     words = gtc.load_tokenizer(folder / "seed")
     assert (words.kind, gtc.load_tokenizer(folder / "teacher-2").kind) == ("word", "sentencepiece")
-    rounds = [
-        [alternatives_of(cut.supervisions[0]) for cut in read_utterances(stage / "pseudo_labels.jsonl.gz")]
-        for stage in (folder, folder / "gtc-round-1")
-    ]
-    assert all(entry["tokens"] == words.encode(entry["text"]) for entries in rounds[0] for entry in entries)
-    (seed, other), (student, other_again) = (
-        [[[entry for entry in entries if entry.get("source", 0) == source] for entries in lists] for source in (0, 1)]
-        for lists in rounds
+    lists = [alternatives_of(cut.supervisions[0]) for cut in read_utterances(folder / "pseudo_labels.jsonl.gz")]
+    assert all(entry["tokens"] == words.encode(entry["text"]) for entries in lists for entry in entries)
+    seed, other = (
+        [[entry for entry in entries if entry.get("source", 0) == source] for entries in lists] for source in (0, 1)
     )
     assert sum(first[0]["text"] == second[0]["text"] for first, second in zip(seed, other, strict=True)) > 12
-    assert other == other_again
-    assert seed != student
 
 
 def test_the_report_is_self_contained_and_shows_text_as_text(experiment):

@@ -1,4 +1,4 @@
-"""Validation of a test set, so that a fault does not wait for the end of all training."""
+"""Validation of a test or dev set, so that a fault does not wait for the end of all training."""
 
 import logging
 from collections import Counter
@@ -25,7 +25,7 @@ _MAX_RECASED_SHARE = 0.1  # of the known words; a capital on each sentence is ab
 
 
 def scorable_corpus(cuts: Iterable[Cut]) -> Corpus:
-    """The test set as a corpus. It is an error if it has no references to score against."""
+    """The cuts as a corpus. It is an error if it has no references to score against."""
     corpus = Corpus.of(cuts)
     if corpus:
         count_errors(reference_texts(corpus), {})
@@ -35,7 +35,10 @@ def scorable_corpus(cuts: Iterable[Cut]) -> Corpus:
 def check_test_set(
     name: str, test: Corpus, training: Mapping[str, Corpus], tokenizer: Tokenizer, config: Config, is_resumed: bool
 ) -> None:
-    """Warn of audio that ``test`` shares with training, and refuse another letter case in a new run."""
+    """Warn of audio that ``test`` shares with training, and refuse another letter case in a new run.
+
+    ``training`` has the parts of the training data by name, the transcribed one first.
+    """
     for part, corpus in training.items():
         if shared := sharing_audio(test, corpus):
             logger.warning(
@@ -45,7 +48,7 @@ def check_test_set(
             )
     texts = (reference_text(supervision_of(utterance)) or "" for utterance in test.sample(_SAMPLE))
     words = Counter(word for text in texts for word in split_words(text))
-    transcripts = map(supervision_of, training["transcribed"].sample(_SAMPLE))
+    transcripts = (supervision_of(utterance) for utterance in next(iter(training.values())).sample(_SAMPLE))
     vocabulary = {
         word for text in vocabulary_texts(transcripts, replace(config.labels, lexicon=None)) for word in text.split()
     }
