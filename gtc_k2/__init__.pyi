@@ -18,6 +18,7 @@ from .data.manifests.io import write_cuts as write_cuts
 from .data.manifests.stored_labels import alternatives_of as alternatives_of
 from .data.manifests.stored_labels import with_alternatives as with_alternatives
 from .data.manifests.stored_labels import with_graph as with_graph
+from .data.manifests.stored_labels import with_source as with_source
 from .data.transcripts.files import read_texts as read_texts
 from .data.transcripts.files import reference_texts as reference_texts
 from .data.transcripts.files import write_texts as write_texts
@@ -69,8 +70,10 @@ from .graphs.formats.sausages import read_sausages as read_sausages
 from .graphs.formats.sausages import write_sausages as write_sausages
 from .graphs.label_graph import LabelGraph as LabelGraph
 from .inference.loading import load_recognizer as load_recognizer
+from .inference.loading import load_teacher as load_teacher
 from .inference.loading import load_tokenizer as load_tokenizer
 from .inference.recognizer import Recognizer as Recognizer
+from .inference.seq2seq.recognizer import Seq2SeqRecognizer as Seq2SeqRecognizer
 from .inference.transcribe import transcribe as transcribe
 from .lm.arpa import read_arpa as read_arpa
 from .lm.bigram import bigram_arpa as bigram_arpa
@@ -90,6 +93,7 @@ from .scoring.error_rates import Comparison as Comparison
 from .scoring.error_rates import ErrorCounts as ErrorCounts
 from .scoring.error_rates import compare_systems as compare_systems
 from .scoring.error_rates import count_errors as count_errors
+from .self_training.labelling import pseudo_label as pseudo_label
 from .self_training.pipeline import SelfTraining as SelfTraining
 from .self_training.pipeline import self_train as self_train
 from .self_training.pseudo_labels import PseudoLabeller as PseudoLabeller

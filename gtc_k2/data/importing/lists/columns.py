@@ -37,7 +37,7 @@ class Column(NamedTuple):
     @property
     def is_unknown(self) -> bool:
         """Whether the column could mean anything."""
-        return self.role is None and not re.fullmatch(_DESCRIPTIVE, _plain(self.name))
+        return self.role is None and not re.fullmatch(_DESCRIPTIVE, plain_name(self.name))
 
 
 class Row(NamedTuple):
@@ -110,11 +110,11 @@ def check_columns(columns: Sequence[Column], location: str) -> None:
 
 def _column(name: str, roles: dict[str, str]) -> Column:
     for role, form in roles.items():
-        if match := re.fullmatch(form, _plain(name)):
+        if match := re.fullmatch(form, plain_name(name)):
             suffix = match.groupdict().get("unit") or ""
             return Column(name, role, next((unit for unit in _UNITS if re.fullmatch(_UNITS[unit], suffix)), None))
     return Column(name)
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())

@@ -29,14 +29,14 @@ def span_of(listing: Listing, row: Row, recording: Recording) -> tuple[float, fl
     cells = {role: listing.cell(row, role) for role in ("start", "end", "duration")}
     units = {column.role: column.unit for column in listing.columns}
     rate = recording.sampling_rate
-    times = {role: _seconds(cell, units[role], rate) for role, cell in cells.items() if cell}
+    times = {role: seconds_of(cell, units[role], rate) for role, cell in cells.items() if cell}
     if not times:
         return None
 
     def lasts(seconds: float) -> bool:
         """Whether the duration is this, in any unit that its column leaves open."""
         return any(
-            abs(_seconds(cells["duration"], unit, rate) - seconds) < _precision(cells["duration"], unit, rate)
+            abs(seconds_of(cells["duration"], unit, rate) - seconds) < _precision(cells["duration"], unit, rate)
             for unit in ([units["duration"]] if units["duration"] else ["seconds", "ms", "samples"])
         )
 
@@ -101,14 +101,14 @@ def _are_bounds(first: int, second: int, rows: Sequence[tuple[Row, Recording]]) 
     """Whether two columns hold fractions of seconds that rise, and lie within the audio, in every row."""
     try:
         return all(
-            0 <= _seconds(row.cells[first]) < _seconds(row.cells[second]) <= recording.duration + SLACK_SECONDS
+            0 <= seconds_of(row.cells[first]) < seconds_of(row.cells[second]) <= recording.duration + SLACK_SECONDS
             for row, recording in rows
         ) and not all(row.cells[second].isdecimal() and row.cells[first].isdecimal() for row, _ in rows)
     except ValueError:
         return False
 
 
-def _seconds(cell: str, unit: str | None = None, rate: int = 1) -> float:
+def seconds_of(cell: str, unit: str | None = None, rate: int = 1) -> float:
     if clock := _CLOCK.fullmatch(cell):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3].replace(",", "."))
     try:
@@ -120,4 +120,4 @@ def _seconds(cell: str, unit: str | None = None, rate: int = 1) -> float:
 def _precision(cell: str, unit: str | None, rate: int) -> float:
     """How far a duration that is written like this may be from the true one."""
     is_rounded = re.fullmatch(r"[\d:]+", cell)
-    return max(_CODEC_SECONDS, _seconds("1", unit, rate) if is_rounded else 0)
+    return max(_CODEC_SECONDS, seconds_of("1", unit, rate) if is_rounded else 0)
