@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from unicodedata import category, east_asian_width
 
 import click
 
-from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, json_option
+from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, json_option
 from gtc_k2.files import check_outputs, write_text
 from gtc_k2.text.words import is_unspaced, normalize
 
@@ -20,17 +21,18 @@ logger = logging.getLogger(__name__)
 
 _WORDS = "words"
 _MIXED_UNITS = "words and characters"
+_NUMERAL = re.compile(r"\b\d+\b")
 _CASE_POINTS = 1.0  # of WER; a smaller effect of letter case is not mentioned
 
 
 @click.command(cls=Command)
-@click.option("--reference", required=True, type=EXISTING_FILE, help="A manifest, Kaldi text, trn, STM or CTM.")
-@click.option(
-    "--hypothesis", "hypotheses", required=True, multiple=True, type=EXISTING_FILE, help="Give two to compare them."
-)
+@click.option("--reference", required=True, type=SOURCE, help="A manifest, Kaldi text, trn, STM, CTM or subtitles.")
+@click.option("--hypothesis", "hypotheses", required=True, multiple=True, type=SOURCE, help="Give two to compare them.")
 @click.option("--alignments", type=NEW_FILE, help="Write each utterance's aligned words here.")
 @click.option("--ignore-case", is_flag=True, help="As sclite does by default.")
 @click.option("--optional-words", is_flag=True, help="As sclite's -D: a (word) may be left out.")
+@click.option("--normalize", "spoken", is_flag=True, help='Compare spoken forms: "$5." matches "five dollars".')
+@click.option("--language", help="The language of --normalize, such as de.  [default: en]")
 @json_option
 def score(
     reference: Path,
@@ -38,6 +40,8 @@ def score(
     alignments: Path | None,
     ignore_case: bool,
     optional_words: bool,
+    spoken: bool,
+    language: str | None,
     as_json: bool,
 ) -> None:
     """Print the word and character error rates, with 95% intervals.
@@ -47,30 +51,37 @@ def score(
     """
     from gtc_k2.scoring.error_rates import compare_systems, count_errors, word_alignments
     from gtc_k2.scoring.scored_units import has_parenthesised_word
+    from gtc_k2.text.spoken.languages import ENGLISH, language_code
 
     check_outputs([alignments], [reference, *hypotheses])
     if len(hypotheses) > 2:
         raise ValueError("give one --hypothesis to score, or two to compare")
-    references, systems = _read(reference, hypotheses, ignore_case)
+    if language and not spoken:
+        raise ValueError("--language is the language of --normalize; give both")
+    options: dict[str, Any] = {"optional_words": optional_words, "normalize": spoken}
+    options["language"] = language_code(language or ENGLISH)
+    references, systems = _read(reference, hypotheses, ignore_case and not spoken)  # capitals mark acronyms
     if not optional_words and any(map(has_parenthesised_word, references.values())):
         logger.info("words in parentheses count as they are typed, as in sclite; --optional-words makes them optional")
     unit = _MIXED_UNITS if any(map(is_unspaced, references.values())) else _WORDS
+    if not spoken and any(_has_digits(texts) != _has_digits(references) for texts in systems):
+        logger.warning("only one side writes numbers in digits; --normalize compares their spoken forms")
     word_errors = []
     reports = []
     for path, texts in zip(hypotheses, systems, strict=True):
         try:
-            words = count_errors(references, texts, optional_words=optional_words)
-            characters = count_errors(references, texts, characters=True, optional_words=optional_words)
+            words = count_errors(references, texts, **options)
+            characters = count_errors(references, texts, characters=True, **options)
         except ValueError as error:
             raise ValueError(f"{path} against {reference}: {error}") from None
-        if not ignore_case:
+        if not (ignore_case or spoken):
             _mention_letter_case(path, references, texts, words.rate, optional_words)
         word_errors.append(words)
         rates = {"wer": _rate(words, unit), "cer": _rate(characters, "characters")}
         reports.append({"hypothesis": str(path), "missing": words.missing, **rates})
     comparison = asdict(compare_systems(*word_errors)) if len(word_errors) == 2 else None
     if alignments:
-        aligned = [word_alignments(references, texts, optional_words=optional_words) for texts in systems]
+        aligned = [word_alignments(references, texts, **options) for texts in systems]
         write_text(alignments, "".join(_alignment_text(name, pairs[name]) for name in references for pairs in aligned))
     click.echo(json.dumps({"systems": reports, "comparison": comparison}) if as_json else _as_text(reports, comparison))
 
@@ -92,6 +103,10 @@ def _read(reference: Path, hypotheses: list[Path], ignore_case: bool) -> tuple[d
     if ignore_case:
         return _case_folded(references[0]), [*map(_case_folded, systems)]
     return references[0], list(systems)
+
+
+def _has_digits(texts: dict[str, str]) -> bool:
+    return any(map(_NUMERAL.search, texts.values()))
 
 
 def _case_folded(texts: dict[str, str]) -> dict[str, str]:

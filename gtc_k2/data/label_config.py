@@ -22,6 +22,8 @@ class LabelConfig:
     flaws: str = one_of("none", "ends", "missing", "bypass", "errors")
     penalty: Schedule | None = None
     insertion_penalty: Schedule | None = None
+    verbalize: bool | None = None
+    language: str | None = None
 
     def resolved(self, auto_kind: str = "network") -> "LabelConfig":
         """A copy in which ``kind`` and ``scale`` are no longer left open."""

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 
 from lhotse import SupervisionSegment
 
@@ -18,18 +19,23 @@ from gtc_k2.data.manifests.stored_labels import (
     graph_to_json,
     typed_texts,
     with_field,
+    without_tokens,
 )
 from gtc_k2.data.manifests.utterances import WindowPlaceholder
+from gtc_k2.data.spoken_text import TranscriptVerbalizer, on_written_words
 from gtc_k2.errors import BadTranscript, EmptyWindow, Unusable
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.partial import Schedule, flawed, missing_tokens, unknown_ends
 from gtc_k2.graphs.builders.transduction import WordSpan
-from gtc_k2.graphs.builders.word_graph import WordGraph
+from gtc_k2.graphs.builders.word_graph import WordGraph, written_spans
 from gtc_k2.graphs.formats.lexicon import read_lexicon
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.text.markup import STAR, Mark, has_marks, pieces
+from gtc_k2.text.spoken.forms import Piece, Readings, likeliest_words
+from gtc_k2.text.spoken.languages import ENGLISH, find_language, language_code
+from gtc_k2.text.spoken.verbalizer import spoken_forms
 from gtc_k2.text.words import is_unspaced, split_units, split_words
 from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.lexicons import OpenLexicon, pronunciation_lexicon
@@ -49,15 +55,38 @@ _INSERTION_PENALTY = Schedule(4, 1, 300)
 
 
 def vocabulary_texts(supervisions: Iterable[SupervisionSegment], config: LabelConfig) -> Iterator[str]:
-    """The texts to learn tokens from: the lexicon's pronunciations, or the transcripts that no model wrote."""
+    """The texts to learn tokens from: the lexicon's pronunciations, or the transcripts that have no token ids.
+
+    Those are in their spoken forms if the settings say so and, by default, if they are merged from named sources.
+    """
     if config.lexicon is not None:
         for pronunciations in read_lexicon(config.lexicon).values():
             yield from (" ".join(units) for units in pronunciations)
         return
+    configured = config.language and language_code(config.language)
+    spoken_texts = []
+    are_capitals: dict[bool, bool] = {}  # by whether the texts are read aloud
     for supervision in supervisions:
+        stored = field_of(supervision)
+        has_sources = any("name" in entry or "model" in entry for entry in stored.get("alternatives", ()))
+        is_spoken = has_sources and _is_speech(stored) if config.verbalize is None else config.verbalize
+        language = configured or find_language(supervision.language or ENGLISH)
         for text in typed_texts(supervision):
             with suppress(ValueError):  # training will name it
-                yield " ".join(piece for piece in _pieces(text, config.markup, False) if isinstance(piece, str))
+                transcript = _pieces(text, config.markup, False)
+                written = " ".join(likeliest_words(transcript))
+                are_capitals[is_spoken] = are_capitals.get(is_spoken, True) and written == written.upper()
+                if is_spoken:
+                    spoken_texts.append(" ".join(likeliest_words(spoken_forms(transcript, language))))
+                else:
+                    yield written
+    # A corpus in capitals keeps them, or the model would get two alphabets or differ from its test set.
+    yield from map(str.upper, spoken_texts) if are_capitals.get(False, are_capitals.get(True)) else spoken_texts
+
+
+def _is_speech(stored: StoredLabels) -> bool:
+    """Whether the labels transcribe speech. Those that are merged by characters are of print or handwriting."""
+    return stored.get("unit") != "character"
 
 
 def _pieces(text: str, markup: bool | None, star_by_default: bool) -> list[str | Mark]:
@@ -84,6 +113,7 @@ class Labeller:
         self._insertion_penalty = config.insertion_penalty or _INSERTION_PENALTY
         # Without a separator, spelling character by character changes no token.
         self._splits_characters = tokenizer.kind == "char" and tokenizer.separator is None
+        self._verbalizer = TranscriptVerbalizer(tokenizer, self.lexicon, config)
         self.spells_star = STAR in self.lexicon
 
     @property
@@ -100,9 +130,13 @@ class Labeller:
             if graph is not None and (entries is None or graph.get("made_from") == self._digest(entries)):
                 return graph_from_json(graph)
             if entries is not None:
-                label = self.of_list(entries)
-                return label.optimize() if self.config.optimize and isinstance(label, LabelGraph) else label
-            label = self._from_text(supervision.text, step)
+                label = self._spelled(self._merged(supervision, stored))
+                return (
+                    LabelGraph(label.arcs).optimize()
+                    if self.config.optimize and isinstance(label, LabelGraph)
+                    else label
+                )
+            label = self._from_text(self._transcripts(supervision, stored, [supervision.text])[0], step)
             penalty = self._penalty(step)
             if self.config.flaws == "missing":
                 if not isinstance(label, list):
@@ -112,25 +146,30 @@ class Labeller:
 
     def of_list(self, entries: Sequence[Alternative]) -> list[int] | LabelGraph:
         """The label of a list of alternatives, not optimized."""
-        label = self._from_list(entries)
-        return self._composed(label) if isinstance(label, WordGraph) else label
+        return self._spelled(self._merged(None, {"alternatives": list(entries)}))
 
     def word_spans(self, supervision: SupervisionSegment, tokens: Sequence[int]) -> list[WordSpan]:
-        """The words and wildcards on one path of the supervision's label, with the positions of their tokens."""
-        stored = field_of(supervision)
-        words = None
-        if self.config.lexicon and "tokenizer" not in stored and "graph" not in stored:
-            entries = stored.get("alternatives")
-            words = self._from_list(entries) if entries else self._word_graph(self._pieces(supervision.text), 0)
+        """The written words and wildcards on one path of the supervision's label, with their tokens' positions."""
+        stored = self._checked_field(supervision)
+        if "tokenizer" in stored or "graph" in stored:
+            return self._open_lexicon.word_spans(None, tokens)
+        transcripts = self._transcripts(supervision, stored, _texts(supervision, stored))
+        is_spoken = any(isinstance(piece, tuple) for transcript in transcripts for piece in transcript)
+        if "alternatives" not in stored:
+            if not (is_spoken or self.config.lexicon):
+                return self._open_lexicon.word_spans(None, tokens)
+            return written_spans(self.lexicon.word_spans(self._word_graph(transcripts[0], 0), tokens))
+        words = self._merged(supervision, stored) if self.config.lexicon or is_spoken else None
         if isinstance(words, WordGraph):
-            return self.lexicon.word_spans(words, tokens)
-        return self._open_lexicon.word_spans(None, tokens)
+            spans = self.lexicon.word_spans(words, tokens)
+        else:
+            spans = self._open_lexicon.word_spans(None, tokens)
+        return on_written_words(spans, transcripts) if is_spoken else spans
 
     def usual_tokens(self, supervision: SupervisionSegment) -> list[int]:
-        """The tokens of the first typed transcript's words, each in its likeliest spelling."""
-        words = [
-            piece for text in typed_texts(supervision)[:1] for piece in self._pieces(text) if isinstance(piece, str)
-        ]
+        """The tokens of the first typed transcript's words, each in its likeliest reading and spelling."""
+        transcripts = self._transcripts(supervision, field_of(supervision), typed_texts(supervision)[:1])
+        words = likeliest_words(chain.from_iterable(transcripts))
         if self.config.lexicon is None:
             return self.tokenizer.encode(" ".join(words))
         spellings = map(self.lexicon.spellings, words)
@@ -142,10 +181,9 @@ class Labeller:
         if stored and "alternatives" not in stored:
             return  # a stored graph has no words to spell
         with _naming_utterance(supervision):
-            for text in typed_texts(supervision):
-                for piece in self._pieces(text):
-                    if isinstance(piece, str):
-                        self.lexicon.spellings(piece)
+            for transcript in self._transcripts(supervision, stored, _texts(supervision, stored)):
+                for word in likeliest_words(transcript):  # any other reading is there only if it can be spelled
+                    self.lexicon.spellings(word)
 
     def with_optimized_graph(self, supervision: SupervisionSegment) -> tuple[SupervisionSegment, int, int, bool]:
         """Store the optimized graph of a list beside it, so that training need not make it again.
@@ -154,7 +192,7 @@ class Labeller:
         """
         stored = self._checked_field(supervision)
         with _naming_utterance(supervision):
-            label = self.of_list(stored["alternatives"])
+            label = self._spelled(self._merged(supervision, stored))
             if not isinstance(label, LabelGraph):
                 return supervision, len(label) + 1, len(label) + 1, True
             plain = remove_epsilons(label.arcs)
@@ -169,12 +207,18 @@ class Labeller:
             if isinstance(supervision, WindowPlaceholder):
                 raise EmptyWindow(f"cut {supervision.id}: it has no supervision")
             raise BadTranscript(f"utterance {supervision.id}: it has no transcript")
-        if stored.get("tokenizer", self.tokenizer.fingerprint) != self.tokenizer.fingerprint:
+        if stored.get("tokenizer", self.tokenizer.fingerprint) == self.tokenizer.fingerprint:
+            return stored
+        if "alternatives" not in stored:
             raise ValueError(
                 f"utterance {supervision.id}: its labels were made with another tokenizer; pass that model as "
                 "--tokens-from"
             )
-        return stored
+        as_text = stored.copy()
+        as_text["alternatives"] = without_tokens(stored["alternatives"])
+        as_text.pop("tokenizer")
+        as_text.pop("graph", None)
+        return as_text
 
     def _digest(self, entries: Sequence[Alternative]) -> str:
         """A digest of the alternatives and of the settings that their graph depends on."""
@@ -187,6 +231,8 @@ class Labeller:
             config.weighted,
             config.optimize,
         ]
+        if (config.verbalize, config.language) != (None, None) and not all("tokens" in entry for entry in entries):
+            made_from += [config.verbalize, config.language]
         return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
 
     def _pieces(self, text: str) -> list[str | Mark]:
@@ -195,14 +241,23 @@ class Labeller:
             return transcript
         return [unit for piece in transcript for unit in (split_units(piece) if isinstance(piece, str) else [piece])]
 
-    def _from_text(self, text: str, step: int) -> list[int] | LabelGraph:
-        transcript = self._pieces(text)
-        words = [piece for piece in transcript if isinstance(piece, str)]
-        if len(words) == len(transcript) and self.config.flaws not in _REPLACE_WORDS:
-            return self.lexicon.spell(words)
-        return self._composed(self._word_graph(transcript, step))
+    def _transcripts(
+        self, supervision: SupervisionSegment | None, stored: StoredLabels, texts: Sequence[str]
+    ) -> Sequence[Sequence[Piece]]:
+        """The words and marks of an utterance's texts, in their spoken forms if the vocabulary needs those."""
+        transcripts = [*map(self._pieces, texts)]
+        if not (_is_speech(stored) or self.config.verbalize):
+            return transcripts
+        return self._verbalizer(transcripts, supervision and supervision.language)
 
-    def _word_graph(self, transcript: Sequence[str | Mark], step: int) -> WordGraph:
+    def _from_text(self, transcript: Sequence[Piece], step: int) -> list[int] | LabelGraph:
+        # The graph for missing tokens is made of one token list, so it takes the likeliest readings.
+        has_choices = self.config.flaws != "missing" and any(map(_has_choices, transcript))
+        if has_choices or self.config.flaws in _REPLACE_WORDS or any(isinstance(piece, Mark) for piece in transcript):
+            return self._composed(self._word_graph(transcript, step))
+        return self.lexicon.spell(likeliest_words(transcript))
+
+    def _word_graph(self, transcript: Sequence[Piece], step: int) -> WordGraph:
         words = WordGraph.of_pieces(transcript)
         if self.config.flaws not in _REPLACE_WORDS:
             return words
@@ -212,8 +267,39 @@ class Labeller:
     def _composed(self, words: WordGraph) -> LabelGraph:
         return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
 
-    def _from_list(self, entries: Sequence[Alternative]) -> list[int] | LabelGraph | WordGraph:
-        return merge_alternatives(entries, self.config, self.tokenizer, self._pieces)
+    def _spelled(self, label: list[int] | LabelGraph | WordGraph) -> list[int] | LabelGraph:
+        return self._composed(label) if isinstance(label, WordGraph) else label
+
+    def _merged(
+        self, supervision: SupervisionSegment | None, stored: StoredLabels
+    ) -> list[int] | LabelGraph | WordGraph:
+        entries = stored["alternatives"]
+        texts = [] if all("tokens" in entry for entry in entries) else [entry["text"] for entry in entries]
+        transcripts = dict(zip(texts, self._transcripts(supervision, stored, texts), strict=True))
+        return merge_alternatives(
+            entries, self.config, self.tokenizer, lambda text: _words_and_readings(transcripts[text]), stored
+        )
+
+
+def _texts(supervision: SupervisionSegment, stored: StoredLabels) -> list[str]:
+    """The texts that have to be spelled."""
+    entries = stored.get("alternatives") or [{"text": supervision.text or ""}]
+    return [entry["text"] for entry in entries if "tokens" not in entry]
+
+
+def _has_choices(piece: Piece) -> bool:
+    return isinstance(piece, tuple) and len(piece[1]) > 1
+
+
+def _words_and_readings(transcript: Sequence[Piece]) -> list[str | Readings | Mark]:
+    """A transcript without its written words, and with plain words wherever there is only one reading."""
+    merged: list[str | Readings | Mark] = []
+    for piece in transcript:
+        if isinstance(piece, tuple):
+            merged += [piece[1]] if _has_choices(piece) else likeliest_words([piece])
+        else:
+            merged.append(piece)
+    return merged
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.lexicon import Lexicon, Spellings
 from gtc_k2.graphs.builders.transduction import WordSpan
-from gtc_k2.graphs.builders.word_graph import WordGraph, Words
+from gtc_k2.graphs.builders.word_graph import WordGraph, Words, written_spans
 from gtc_k2.graphs.core.labels import ANY_FRAME_EXCEPT, RESERVED, WILDCARD, blank_id
 from gtc_k2.graphs.core.ragged import splits_of, spread
 from gtc_k2.native.openmp import fork_safe
@@ -66,9 +66,13 @@ class Alignment:
         return [Span(*row) if row[0] < RESERVED else self._covering(Span(*row)) for row in rows]
 
     def words(self, words: Words, spellings: Spellings | Lexicon, *, separator: int | None = None) -> list[Span]:
-        """The words that were spoken, for a graph that `spell` made from these arguments."""
+        """The words that were spoken, for a graph that `spell` made from these arguments.
+
+        Where ``words`` came from `verbalize`, each span covers a whole reading and has the written word.
+        """
         tokens = [int(span.label) for span in self.tokens]
-        return self.grouped(Lexicon.of(spellings, separator).word_spans(WordGraph.of(words), tokens))
+        lexicon = Lexicon.of(spellings, separator)
+        return self.grouped(written_spans(lexicon.word_spans(WordGraph.of(words, lexicon), tokens)))
 
     def grouped(self, groups: Sequence[WordSpan]) -> list[Span]:
         """A span for each ``(label, first token, end token)``."""

@@ -76,7 +76,9 @@ def _alignment_item(span: Span, utterance: Cut, recognizer: Recognizer) -> Align
     """A span in seconds of its recording. A wildcard is written with what it covered, as in ``<*two_three>``."""
     tokenizer = recognizer.tokenizer
     symbol = label_name(span.label, tokenizer.symbols)
-    if not isinstance(span.label, str) and span.label >= RESERVED:
+    if isinstance(span.label, str):
+        symbol = symbol.replace(" ", "")  # as in "10 000"; in a CTM file it would start a column
+    elif span.label >= RESERVED:
         symbol = f"<*{'_'.join(tokenizer.decode(span.covered).split())}>"
     start = round(min(span.start * recognizer.frame_seconds, utterance.duration), 4)
     end = round(min(span.end * recognizer.frame_seconds, utterance.duration), 4)

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import kaldialign
 import numpy as np
 
-from gtc_k2.scoring.scored_units import scored_units
+from gtc_k2.scoring.scored_units import in_characters, scored_units, spoken_units
 from gtc_k2.text.markup import Mark
+from gtc_k2.text.spoken.languages import language_code
 
 MAX_UNITS = 2 * 10**6
 MAX_COUNTED_CELLS = 10**10
@@ -53,12 +55,22 @@ class Comparison:
     probability_of_improvement: float
 
 
+class _Units(NamedTuple):
+    """What is compared. With a language, that is spoken forms."""
+
+    characters: bool
+    optional_words: bool
+    language: str | None
+
+
 def count_errors(
     references: Mapping[str, str],
     hypotheses: Mapping[str, str],
     *,
     characters: bool = False,
     optional_words: bool = False,
+    normalize: bool = False,
+    language: str = "en",
 ) -> ErrorCounts:
     """Compare texts by utterance id. A missing hypothesis counts as deletions.
 
@@ -68,10 +80,14 @@ def count_errors(
         characters: Count characters without the spaces. Otherwise words count, and characters only in scripts
             that are written without spaces.
         optional_words: As sclite's ``-D``: a word in parentheses is correct if it is left out.
+        normalize: Compare spoken forms, as `verbalize` gives them: case and punctuation do not count, and a written
+            word on either side matches any of its readings.
+        language: The language of those readings.
     """
     rows = []
     lengths_vary = optional_words
-    for _, reference, hypothesis in _unit_pairs(references, hypotheses, characters, optional_words, MAX_COUNTED_CELLS):
+    units = _Units(characters, optional_words, language_code(language) if normalize else None)
+    for _, reference, hypothesis in _unit_pairs(references, hypotheses, units, MAX_COUNTED_CELLS):
         is_plain = {*map(type, reference), *map(type, hypothesis)} <= {str}
         lengths_vary |= not is_plain
         rows.append(_counts(reference, hypothesis, is_plain))
@@ -81,12 +97,21 @@ def count_errors(
 
 
 def word_alignments(
-    references: Mapping[str, str], hypotheses: Mapping[str, str], *, optional_words: bool = False
+    references: Mapping[str, str],
+    hypotheses: Mapping[str, str],
+    *,
+    optional_words: bool = False,
+    normalize: bool = False,
+    language: str = "en",
 ) -> dict[str, list[tuple[str, str]]]:
-    """Pairs of a reference word and a hypothesis word for each utterance; an empty string is a gap."""
+    """Pairs of a reference word and a hypothesis word for each utterance; an empty string is a gap.
+
+    The options are those of `count_errors`.
+    """
     from gtc_k2.scoring import sclite_ties
 
-    pairs = _unit_pairs(references, hypotheses, False, optional_words, MAX_ALIGNED_CELLS)
+    units = _Units(False, optional_words, language_code(language) if normalize else None)
+    pairs = _unit_pairs(references, hypotheses, units, MAX_ALIGNED_CELLS)
     return {name: sclite_ties.pairs(reference, hypothesis) for name, reference, hypothesis in pairs}
 
 
@@ -116,7 +141,7 @@ def _counts(reference: Sequence[str | Mark], hypothesis: Sequence[str], is_plain
 
 
 def _unit_pairs(
-    references: Mapping[str, str], hypotheses: Mapping[str, str], characters: bool, optional_words: bool, max_cells: int
+    references: Mapping[str, str], hypotheses: Mapping[str, str], units: _Units, max_cells: int
 ) -> Iterator[tuple[str, list[str | Mark], list[str]]]:
     unreferenced = [name for name in hypotheses if name not in references]
     if unreferenced:
@@ -124,7 +149,7 @@ def _unit_pairs(
 
     def units_of(text: str, location: str) -> list[str | Mark]:
         try:
-            return scored_units(text, characters=characters, optional_words=optional_words)
+            return scored_units(text, characters=units.characters, optional_words=units.optional_words)
         except ValueError as error:
             raise ValueError(f"{location}: {error}") from None
 
@@ -134,11 +159,32 @@ def _unit_pairs(
         hypothesis = [unit for unit in marked if isinstance(unit, str)]
         if len(hypothesis) < len(marked):
             raise ValueError(f"the hypothesis of utterance {name} has alternations, which only a reference may have")
+        if units.language:
+            reference, hypothesis = _spoken_pair(name, text, hypotheses.get(name, ""), units, units.language)
         if len(reference) * len(hypothesis) > max_cells or max(len(reference), len(hypothesis)) > MAX_UNITS:
             raise ValueError(
                 f"utterance {name} is too long to compare: {len(reference):,} by {len(hypothesis):,}; split it"
             )
         yield name, reference, hypothesis
+
+
+def _spoken_pair(
+    name: str, reference: str, hypothesis: str, units: _Units, language: str
+) -> tuple[list[str | Mark], list[str]]:
+    """The reference with all of its readings, and the hypothesis in those that are nearest to it."""
+    spoken_reference = spoken_units(reference, language, units.optional_words)
+    spoken: Sequence[str | Mark] = spoken_units(hypothesis, language, units.optional_words)
+    if Mark.OPEN in spoken:
+        from gtc_k2.scoring.nearest_path import nearest_path
+
+        try:
+            spoken = nearest_path(spoken, spoken_reference)
+        except ValueError as error:
+            raise ValueError(f"utterance {name} is too long to normalise: {error}") from None
+    if units.characters:
+        spoken_reference = in_characters(spoken_reference)
+        spoken = in_characters(spoken)
+    return spoken_reference, [unit for unit in spoken if isinstance(unit, str)]
 
 
 def _errors_and_lengths(counts: ErrorCounts) -> tuple[np.ndarray, np.ndarray]:

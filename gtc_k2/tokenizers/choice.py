@@ -14,6 +14,7 @@ from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.pieces import PieceTokenizer, learn_pieces
 from gtc_k2.tokenizers.pretrained import PretrainedTokenizer
 from gtc_k2.tokenizers.table import TableTokenizer
+from gtc_k2.tokenizers.units import UnitTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,8 @@ def tokenizer_from_json(stored: dict[str, Any]) -> Tokenizer:
         return PretrainedTokenizer.from_json(stored)
     if stored["kind"] == PieceTokenizer.kind:
         return PieceTokenizer(base64.b64decode(stored["model"]))
+    if stored["kind"] == UnitTokenizer.kind:
+        return UnitTokenizer(stored["symbols"])
     return TableTokenizer(stored["kind"], stored["units"])
 
 
@@ -75,6 +78,8 @@ def learn_tokenizer(config: TokenConfig, transcripts: Iterable[Sequence[str]]) -
         has_spaces |= len(transcript) > 1
     if not words:
         raise ValueError("there is no transcript to learn the tokens from")
+    if numeral := next((word for word in words if word.strip("$%.,?!").isdecimal()), None):
+        logger.info("the tokens include digits, as in %r; with labels.verbalize=true, numbers are read aloud", numeral)
     kind = _derived_kind(words) if config.kind == "auto" else config.kind
     if kind == "word":
         return TableTokenizer("word", sorted(words))

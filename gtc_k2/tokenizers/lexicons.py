@@ -27,8 +27,8 @@ class OpenLexicon(Lexicon):
         return super().spell(words) if self._segmentations > 1 else self._tokenizer.encode(" ".join(words))
 
     def word_spans(self, words: WordGraph | None, tokens: Sequence[int]) -> list[WordSpan]:
-        """The words of ``tokens``, with their positions. The tokens show where words begin, so no graph is needed."""
-        return self._tokenizer.word_spans(tokens)
+        """The words of ``tokens``, with their positions. Without a graph, the tokens show where words begin."""
+        return self._tokenizer.word_spans(tokens) if words is None else super().word_spans(words, tokens)
 
 
 def pronunciation_lexicon(path: str, tokenizer: Tokenizer) -> Lexicon:

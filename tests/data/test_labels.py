@@ -59,7 +59,7 @@ def test_alternatives_survive_a_manifest_that_lhotse_still_reads(tmp_path, engin
         ({"version": 1, "alternatives": [{"text": "do", "score": "high"}]}, 'needs "alternatives"'),
         ({"version": 1, "alternatives": [{"text": "do", "score": 1}, {"text": "re"}]}, "only some"),
         ({"version": 1, "alternatives": [{"text": "la"}]}, "'la' is not in the vocabulary"),
-        ({"version": 1, "tokenizer": "0", "alternatives": [{"text": "do", "tokens": [1]}]}, "another tokenizer"),
+        ({"version": 1, "tokenizer": "0", "graph": {"level": "label"}}, "another tokenizer"),
     ],
 )
 def test_bad_labels_name_their_utterance(tmp_path, stored, message):

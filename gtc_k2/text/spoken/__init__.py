@@ -1,0 +1,1 @@
+"""Spoken forms: the weighted readings of written text. The field calls this text normalisation, or verbalization."""
