@@ -19,6 +19,7 @@ from .data.manifests.stored_labels import alternatives_of as alternatives_of
 from .data.manifests.stored_labels import with_alternatives as with_alternatives
 from .data.manifests.stored_labels import with_graph as with_graph
 from .data.manifests.stored_labels import with_source as with_source
+from .data.sources.merge import merge_transcripts as merge_transcripts
 from .data.transcripts.files import read_texts as read_texts
 from .data.transcripts.files import reference_texts as reference_texts
 from .data.transcripts.files import write_texts as write_texts
@@ -55,6 +56,7 @@ from .graphs.builders.transduction import WordSpan as WordSpan
 from .graphs.builders.word_graph import WordGraph as WordGraph
 from .graphs.confusion import ConfusionNetwork as ConfusionNetwork
 from .graphs.confusion import confusion_network as confusion_network
+from .graphs.confusion import merge_networks as merge_networks
 from .graphs.core.labels import WILDCARD as WILDCARD
 from .graphs.formats.fst_text import read_k2_text as read_k2_text
 from .graphs.formats.fst_text import read_openfst as read_openfst
@@ -93,11 +95,14 @@ from .scoring.error_rates import Comparison as Comparison
 from .scoring.error_rates import ErrorCounts as ErrorCounts
 from .scoring.error_rates import compare_systems as compare_systems
 from .scoring.error_rates import count_errors as count_errors
+from .scoring.voting import Vote as Vote
+from .scoring.voting import vote as vote
 from .self_training.labelling import pseudo_label as pseudo_label
 from .self_training.pipeline import SelfTraining as SelfTraining
 from .self_training.pipeline import self_train as self_train
 from .self_training.pseudo_labels import PseudoLabeller as PseudoLabeller
 from .skipping import Skipped as Skipped
+from .text.spoken.verbalizer import verbalize as verbalize
 from .tokenizers.base import Tokenizer as Tokenizer
 from .tokenizers.choice import TokenConfig as TokenConfig
 from .tokenizers.choice import make_tokenizer as make_tokenizer
