@@ -46,6 +46,9 @@ from .graphs.builders.choices import optional as optional
 from .graphs.builders.composition import closure as closure
 from .graphs.builders.composition import compose as compose
 from .graphs.builders.composition import concat as concat
+from .graphs.builders.composition import cross as cross
+from .graphs.builders.composition import difference as difference
+from .graphs.builders.composition import union as union
 from .graphs.builders.lexicon import Lexicon as Lexicon
 from .graphs.builders.lexicon import spell as spell
 from .graphs.builders.partial import Schedule as Schedule
@@ -58,6 +61,7 @@ from .graphs.confusion import ConfusionNetwork as ConfusionNetwork
 from .graphs.confusion import confusion_network as confusion_network
 from .graphs.confusion import merge_networks as merge_networks
 from .graphs.core.labels import WILDCARD as WILDCARD
+from .graphs.core.symbol_table import SymbolTable as SymbolTable
 from .graphs.formats.fst_text import read_k2_text as read_k2_text
 from .graphs.formats.fst_text import read_openfst as read_openfst
 from .graphs.formats.fst_text import read_symbols as read_symbols

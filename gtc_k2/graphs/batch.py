@@ -20,7 +20,7 @@ from gtc_k2.graphs.core.labels import FINAL, swap_blank
 from gtc_k2.graphs.core.ragged import RaggedArcs, chains, concatenate, from_arc_list
 from gtc_k2.graphs.core.symbols import Symbols
 from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, one_graph
-from gtc_k2.graphs.label_graph import LabelGraph, Weight
+from gtc_k2.graphs.label_graph import NEEDS_IDS, LabelGraph, Weight, token_arcs
 from gtc_k2.native.jit import kernel
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ def gtc_graph(
 
 def _label_arcs(labels: Labels, blank: int | None) -> RaggedArcs:
     if is_fsa(labels):
-        return read_label_fsa(labels, blank)
+        return _fsa_arcs(labels, blank)
     if isinstance(labels, GraphBatch):
         raise ValueError("a GraphBatch already has a topology; give it to the loss as it is")
     if isinstance(labels, (ConfusionNetwork, LabelGraph)):
@@ -202,12 +202,28 @@ def _item_arcs(item: "Label | Fsa", owner: str, blank: int | None) -> RaggedArcs
     """A graph's arcs, or the ids of a plain transcript."""
     try:
         if isinstance(item, ConfusionNetwork):
-            return item.to_label_graph().arcs
+            return token_arcs(item.to_label_graph())
         if is_fsa(item):
-            return LabelGraph.from_fsa(item, blank).arcs
+            return _one_fsa(item, blank)
+        if isinstance(item, LabelGraph):
+            return token_arcs(item)
     except ValueError as error:
         raise ValueError(f"{owner}: {error}") from None
-    return item.arcs if isinstance(item, LabelGraph) else token_ids(item, owner)
+    return token_ids(item, owner)
+
+
+def _one_fsa(fsa: Fsa, blank: int | None) -> RaggedArcs:
+    arcs = _fsa_arcs(fsa, blank)
+    if len(arcs) != 1:
+        raise ValueError(f"expected one FSA, not an FsaVec of {len(arcs)}; index it first")
+    return arcs if arcs.num_arcs else LabelGraph.from_arcs([], {}).arcs
+
+
+def _fsa_arcs(fsa: Fsa, blank: int | None) -> RaggedArcs:
+    """The inputs of an Fsa or FsaVec. Reading its outputs and tables too would only cost time."""
+    if getattr(getattr(fsa, "labels_sym", None), "is_inferred", False):
+        raise ValueError(NEEDS_IDS)
+    return read_label_fsa(fsa, blank)
 
 
 @kernel

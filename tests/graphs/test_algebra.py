@@ -92,7 +92,6 @@ def test_closure(acceptor):
     assert_weights(gtc.closure(part), repeated)
 
 
-@pytest.mark.k2
 @given(acceptors([0, 2]), acceptors([0, 2]))
 def test_compose_counts_each_pair_of_paths_once(a, b):
     left, right = acceptor_weights(*a), acceptor_weights(*b)

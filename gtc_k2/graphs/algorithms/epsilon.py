@@ -58,7 +58,12 @@ def _with_fewer_epsilons(graphs: RaggedArcs) -> tuple[RaggedArcs, np.ndarray]:
         return bypassed, np.arange(graphs.num_arcs)
 
     labelled_splits = graphs.arc_splits - epsilon_splits
-    reach_splits, reached, links, oversized = _closure(graphs.state_splits, epsilon_splits, targets, labelled_splits)
+    is_entered = np.zeros(len(epsilon_splits), bool)  # by a labelled arc; trimming will drop the other states
+    is_entered[(graphs.destinations + _first_states(graphs))[graphs.labels != EPSILON]] = True
+    is_entered[graphs.state_splits] = True
+    reach_splits, reached, links, oversized = _closure(
+        graphs.state_splits, epsilon_splits, targets, labelled_splits, is_entered
+    )
     if oversized >= 0:
         raise ValueError(
             f"graph {oversized} would gain more than {MAX_ADDED_ARCS:,} arcs when its epsilons are removed: a "
@@ -136,9 +141,13 @@ def _with_room(array: np.ndarray, size: int) -> np.ndarray:
 
 @kernel
 def _closure(
-    state_splits: np.ndarray, splits: np.ndarray, targets: np.ndarray, labelled_splits: np.ndarray
+    state_splits: np.ndarray,
+    splits: np.ndarray,
+    targets: np.ndarray,
+    labelled_splits: np.ndarray,
+    is_entered: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
-    """List the pairs (state, state that its epsilons reach), each state's pair with itself first.
+    """List the pairs (entered state, state that its epsilons reach), each state's pair with itself first.
 
     Returns the splits of the pairs by state, each pair's reached state, links (pair, epsilon, the pair
     that this epsilon extends it to), and the first graph that grows too large (or -1).
@@ -155,6 +164,9 @@ def _closure(
         first_link = used
         labelled_arcs = labelled_splits[state_splits[graph + 1]] - labelled_splits[state_splits[graph]]
         for state in range(state_splits[graph], state_splits[graph + 1]):
+            reach_splits[state + 1] = pairs
+            if not is_entered[state]:
+                continue
             reached = _with_room(reached, pairs + 1)
             pair = pair_of[state] = pairs
             reached[pair] = state

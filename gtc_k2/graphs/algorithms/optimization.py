@@ -4,6 +4,8 @@ k2 keeps only the best route when it determinizes, and OpenFst's float32 weights
 hundred tokens, so both are done here in float64.
 """
 
+import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +19,10 @@ from gtc_k2.graphs.core.ragged import MAX_BATCH_ARCS, RaggedArcs, from_arc_list,
 from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, group_by, longest_runs
 from gtc_k2.native.jit import kernel
 
+MAX_UNWEIGHTED_STATES = 500_000
+
 _END, _START = 0, 1
-_LABEL_SHIFT, _STATE_BITS = 32, 2**32 - 1
+LABEL_SHIFT, STATE_BITS = 32, 2**32 - 1
 _STEPS_PER_ARC = 30  # how much work a budgeted step may do, relative to its input
 
 
@@ -32,7 +36,7 @@ class _Arcs(NamedTuple):
     def columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The sources, destinations and labels."""
         sources = np.arange(len(self.splits) - 1, dtype=np.int32).repeat(sizes_of(self.splits))
-        return sources, (self.keys & _STATE_BITS).astype(np.int32), self.keys >> _LABEL_SHIFT
+        return sources, (self.keys & STATE_BITS).astype(np.int32), self.keys >> LABEL_SHIFT
 
 
 def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedArcs, bool]:
@@ -42,21 +46,43 @@ def optimize(graph: RaggedArcs, max_states: int | None = None) -> tuple[RaggedAr
     if graph.num_arcs == 0:
         return graph, True
     states = int(graph.state_splits[1]) - 1
-    destinations = np.where(graph.labels == FINAL, _END, graph.destinations + _START)
-    keys = graph.labels.astype(np.int64) << _LABEL_SHIFT | destinations
-    original = _merged(_Arcs(np.append(np.int32(0), graph.arc_splits[:-1]), keys, graph.weights()))
+    original = _keyed(graph)
     sources, _, labels = original.columns()
     best = _minimized(original)
     within_budget = True
     if ((sources[1:] == sources[:-1]) & (labels[1:] == labels[:-1])).any():
         state_budget = 4 * states + 64 if max_states is None else min(int(max_states), MAX_BATCH_ARCS)
-        determinized, within_budget = _determinized(original, state_budget)
+        determinized, within_budget = _determinized(original, state_budget, True)
         determinized = _minimized(determinized) if within_budget else best
         if len(determinized.splits) <= len(original.splits) and len(determinized.keys) <= len(best.keys):
             best = determinized
-    sources, destinations, labels = best.columns()
-    parts = sources - _START, destinations - _START, labels, torch.from_numpy(best.weights)
-    return from_arc_list(len(best.splits) - 2, *parts), within_budget
+    return _ragged(best), within_budget
+
+
+def determinize_unweighted(graph: RaggedArcs) -> RaggedArcs:
+    """A graph with one path for each sequence that ``graph`` accepts. Its weights mean nothing."""
+    graph = trim(graph)
+    light = torch.from_numpy(np.full(graph.num_arcs, -math.log(2 * graph.num_arcs + 1)))  # so that no cycle diverges
+    graph = remove_epsilons(replace(graph, scores=light))
+    if graph.num_arcs == 0:
+        return graph
+    budget = 4 * int(graph.state_splits[1]) + MAX_UNWEIGHTED_STATES
+    determinized, within_budget = _determinized(_keyed(graph), budget, False)
+    if not within_budget:
+        raise ValueError(f"the graph to subtract is too ambiguous to determinize within {budget:,} states; prune it")
+    return _ragged(determinized)
+
+
+def _keyed(graph: RaggedArcs) -> _Arcs:
+    destinations = np.where(graph.labels == FINAL, _END, graph.destinations + _START)
+    keys = graph.labels.astype(np.int64) << LABEL_SHIFT | destinations
+    return _merged(_Arcs(np.append(np.int32(0), graph.arc_splits[:-1]), keys, graph.weights()))
+
+
+def _ragged(arcs: _Arcs) -> RaggedArcs:
+    sources, destinations, labels = arcs.columns()
+    scores = torch.from_numpy(arcs.weights)
+    return from_arc_list(len(arcs.splits) - 2, sources - _START, destinations - _START, labels, scores)
 
 
 def _minimized(arcs: _Arcs) -> _Arcs:
@@ -81,7 +107,7 @@ def _minimized(arcs: _Arcs) -> _Arcs:
     sizes = sizes_of(arcs.splits)[is_representative]
     _, arc_map = spread(arcs.splits[:-1][is_representative], sizes)
     entered = destinations[arc_map]
-    keys = labels[arc_map] << _LABEL_SHIFT | (is_representative.cumsum() - 1)[representatives[entered]]
+    keys = labels[arc_map] << LABEL_SHIFT | (is_representative.cumsum() - 1)[representatives[entered]]
     return _merged(
         _Arcs(
             splits_of(sizes), keys, arcs.weights[arc_map] + potentials[entered] - potentials[representatives[entered]]
@@ -118,7 +144,7 @@ def _merged(arcs: _Arcs) -> _Arcs:
 
 
 @kernel
-def _determinized(arcs: _Arcs, max_states: int) -> tuple[_Arcs, bool]:
+def _determinized(arcs: _Arcs, max_states: int, is_weighted: bool) -> tuple[_Arcs, bool]:
     """The weighted subset construction, and whether it stayed within the budget.
 
     A new state is a subset of old states ``s``, each with a residual weight ``r[s]``. For each label:
@@ -148,21 +174,22 @@ def _determinized(arcs: _Arcs, max_states: int) -> tuple[_Arcs, bool]:
         reached, sums = summed(np.array(leaving), np.array(totals))
         first = 0
         while first < len(reached):
-            label = reached[first] >> _LABEL_SHIFT
+            label = reached[first] >> LABEL_SHIFT
             end = first
             arc_weight = -np.inf
-            while end < len(reached) and reached[end] >> _LABEL_SHIFT == label:
+            while end < len(reached) and reached[end] >> LABEL_SHIFT == label:
                 arc_weight = max(arc_weight, sums[end])
                 end = end + 1
             for entry in range(first, end):
-                reached[entry], sums[entry] = reached[entry] & _STATE_BITS, sums[entry] - arc_weight
+                reached[entry] &= STATE_BITS
+                sums[entry] = sums[entry] - arc_weight if is_weighted else 0.0
             number = numbers.setdefault(fingerprint(reached[first:end], sums[first:end], 0), len(numbers))
             if number == len(member_splits) - 1:
                 for entry in range(first, end):
                     members.append(reached[entry])
                     residuals.append(sums[entry])
                 member_splits.append(len(members))
-            new_keys.append(label << _LABEL_SHIFT | number)
+            new_keys.append(label << LABEL_SHIFT | number)
             new_weights.append(arc_weight)
             first = end
         new_splits.append(len(new_keys))
@@ -179,7 +206,7 @@ def _classify(arcs: _Arcs, order: np.ndarray, known: np.ndarray, classes: np.nda
     for state in order:
         leaving = slice(splits[state], splits[state + 1])
         for arc in range(leaving.start, leaving.stop):
-            classed[arc] = keys[arc] & ~_STATE_BITS | known[keys[arc] & _STATE_BITS]
+            classed[arc] = keys[arc] & ~STATE_BITS | known[keys[arc] & STATE_BITS]
         distinct, totals = summed(classed[leaving], weights[leaving])
         classes[state] = firsts.setdefault(fingerprint(distinct, totals, known[state]), state)
 

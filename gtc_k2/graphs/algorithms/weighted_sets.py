@@ -15,7 +15,7 @@ def summed(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
     distinct = np.empty(len(keys), np.int64)
     totals = np.empty(len(keys))
     count = 0
-    for index in _rising_order(keys):
+    for index in rising_order(keys):
         if count and distinct[count - 1] == keys[index]:
             totals[count - 1] = np.logaddexp(totals[count - 1], weights[index])
         else:
@@ -25,8 +25,8 @@ def summed(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 @helper
-def _rising_order(keys: np.ndarray) -> np.ndarray:
-    """Shell's sort, since ``np.argsort`` takes seconds to compile."""
+def rising_order(keys: np.ndarray) -> np.ndarray:
+    """The indexes that sort ``keys``, by Shell's sort, since ``np.argsort`` takes seconds to compile."""
     order = np.arange(len(keys))
     gap = len(keys)
     while gap > 1:

@@ -1,29 +1,44 @@
-"""Concatenation, closure and composition that count every path once, on acceptors and transducers.
+"""Union, concatenation, closure, composition and difference that count every path once, on acceptors and transducers.
 
-Each takes token lists, confusion networks, label graphs and label-level FSAs. The result is an FSA if an operand is
-one, and otherwise a `LabelGraph`. Gradients flow back to the operands' scores.
+Each takes tokens, token lists, confusion networks, label graphs and label-level FSAs. The result is an FSA if an
+operand is one, and otherwise a `LabelGraph`. Gradients flow back to the operands' scores.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-import torch
 
-from gtc_k2.graphs.builders.writer import GraphWriter, Part, as_arcs
-from gtc_k2.graphs.core.fsa import Fsa, import_k2, is_fsa, outside_inference_mode, read_fsa, to_fsa_vec, to_k2_labels
-from gtc_k2.graphs.core.labels import EPSILON, FINAL, MAX_LABEL
-from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list, take
-from gtc_k2.graphs.label_graph import LabelGraph
+from gtc_k2.graphs.algorithms.intersection import FAILURE, intersect, subtract
+from gtc_k2.graphs.builders.choices import one_of
+from gtc_k2.graphs.builders.writer import GraphWriter, Part, as_graph
+from gtc_k2.graphs.core.arc_maps import follow
+from gtc_k2.graphs.core.checks import token_id
+from gtc_k2.graphs.core.fsa import Fsa, is_fsa
+from gtc_k2.graphs.core.labels import EPSILON, FINAL
+from gtc_k2.graphs.core.ragged import RaggedArcs
+from gtc_k2.graphs.core.symbol_table import Side, Token, unify
+from gtc_k2.graphs.label_graph import (
+    LabelGraph,
+    SideName,
+    check_no_wildcards,
+    fsa_as_written,
+    side_of,
+    with_arcs,
+    with_sides,
+)
 
-# While composing, these mark a move of one side alone.
-_LEFT_MOVES, _RIGHT_MOVES = MAX_LABEL - 1, MAX_LABEL - 2
+
+def union(*parts: Part) -> "LabelGraph | Fsa":
+    """Union: accepts what any part accepts, at the sum of their weights. `one_of` also weighs the parts."""
+    return _like_operands(lambda *parts: one_of(parts) if parts else LabelGraph.from_arcs([], {}), parts)
 
 
 def concat(*parts: Part) -> "LabelGraph | Fsa":
     """Concatenation: accepts a sequence of each part in turn, at the product of their weights."""
 
-    def join(parts: Sequence[Part]) -> LabelGraph:
+    def join(*parts: Part) -> LabelGraph:
         writer = GraphWriter()
         state = 0
         for index, part in enumerate(parts):
@@ -31,61 +46,129 @@ def concat(*parts: Part) -> "LabelGraph | Fsa":
         writer.final(state)
         return writer.graph()
 
-    return _on_pairs(join, parts)
+    return _like_operands(join, parts)
 
 
 def closure(part: Part) -> "LabelGraph | Fsa":
     """Kleene closure: accepts ``part`` zero or more times. Unlike in ``k2.closure``, arcs may enter its start."""
 
-    def repeat(parts: Sequence[Part]) -> LabelGraph:
+    def repeat(part: Part) -> LabelGraph:
         writer = GraphWriter()
-        writer.part(0, 0, parts[0], "the part")
+        writer.part(0, 0, part, "the part")
         writer.final(0)
         return writer.graph()
 
-    return _on_pairs(repeat, [part])
+    return _like_operands(repeat, [part])
 
 
-@outside_inference_mode
-def compose(left: Part, right: Part) -> "LabelGraph | Fsa":
-    """Composition: match ``left``'s outputs with ``right``'s inputs, or intersect two acceptors. It needs k2.
+def cross(inputs: Part, outputs: Part) -> "LabelGraph | Fsa":
+    """The transducer that maps each sequence of one acceptor to each of another, at the product of their weights."""
+
+    def pair(inputs: Part, outputs: Part) -> LabelGraph:
+        reading = _acceptor(inputs, "the inputs")
+        writing = _acceptor(outputs, "the outputs")
+        return concat(
+            with_sides(reading.arcs, side_of(reading), _epsilons(reading.arcs)),
+            with_sides(writing.arcs, _epsilons(writing.arcs), side_of(writing)),
+        )
+
+    return _like_operands(pair, [inputs, outputs])
+
+
+def compose(left: Part, right: Part, *, failure: Token | None = None) -> "LabelGraph | Fsa":
+    """Composition: match ``left``'s outputs with ``right``'s inputs, or intersect two acceptors.
 
     Both sides may have epsilons. They are not removed, so a back-off language model stays small.
+
+    Args:
+        left: An acceptor or a transducer.
+        right: Another, whose table must agree with that of ``left``'s outputs.
+        failure: The input label of ``right``'s failure arcs, such as ``"#0"``. Such an arc is taken only if no other
+            has the token, or to end where its state is not final. ``right`` then may have no input epsilons.
     """
-    k2 = import_k2()
-    # Without an FSA no id has to be kept free for epsilon, so token 0 can take part.
-    blank = _shared_blank([left, right]) if is_fsa(left) or is_fsa(right) else None
-    first = _as_transducer(left, blank, "the left side")
-    second = _as_transducer(right, blank, "the right side")
-    outputs, inputs = first.outputs, second.arcs.labels
-    left_labels = np.where(outputs == 0, _LEFT_MOVES, outputs)
-    right_labels = np.where(inputs == 0, _RIGHT_MOVES, inputs)
-    left_fsa = _with_epsilon_filter(first.arcs, left_labels, _RIGHT_MOVES, (inputs == 0).any(), "left")
-    right_fsa = _with_epsilon_filter(second.arcs, right_labels, _LEFT_MOVES, (outputs == 0).any(), "right")
-    product = k2.connect(k2.intersect(left_fsa, right_fsa, treat_epsilons_specially=False))
-    arcs = read_fsa(product, "label")
-    left_arcs = product.left.numpy()
-    right_arcs = product.right.numpy()
-    pad = torch.nn.functional.pad
-    scores = take(pad(first.arcs.scores, (0, 1)), left_arcs) + take(pad(second.arcs.scores, (0, 1)), right_arcs)
-    arcs = replace(arcs, labels=np.append(first.arcs.labels, np.int32(0))[left_arcs], scores=scores)
-    result = _Transducer(
-        arcs, np.append(second.outputs, np.int32(0))[right_arcs], first.has_outputs or second.has_outputs
-    )
-    return result.to_fsa(blank) if is_fsa(left) or is_fsa(right) else LabelGraph.from_k2_labels(arcs, None)
+    return _like_operands(partial(_compose, failure=failure, blank=_shared_blank([left, right])), [left, right])
 
 
-@dataclass
-class _Transducer:
-    """One graph with k2's labels, in which 0 is epsilon."""
+def intersection(left: Part, right: Part) -> LabelGraph:
+    """The paths of ``left``, with their outputs, times the weights that the acceptor ``right`` gives their inputs."""
+    first, second = _restricted(as_graph(left, "the left side"), as_graph(right, "the right side"), "input")
+    inputs, accepted = unify([side_of(first), side_of(_acceptor(second, "the right side"))], allow_missing=True)
+    arcs, left_map, _ = intersect(_labelled(first, inputs), _labelled(second, accepted))
+    return with_arcs(LabelGraph(first.arcs, first.aux_labels, inputs.symbols, first.aux_symbols), arcs, left_map)
 
-    arcs: RaggedArcs
-    outputs: np.ndarray
-    has_outputs: bool
 
-    def to_fsa(self, blank: int | None) -> Fsa:
-        outputs = {"aux_labels": torch.from_numpy(self.outputs.astype(np.int32))} if self.has_outputs else {}
-        return to_fsa_vec(self.arcs, level="label", blank=blank, **outputs)[0]
+def difference(left: Part, right: Part) -> "LabelGraph | Fsa":
+    """The paths of ``left`` whose inputs the acceptor ``right`` does not accept, whatever its weights are."""
+
+    def without(left: Part, right: Part) -> LabelGraph:
+        first = as_graph(left, "the left side")
+        second = _acceptor(right, "the right side")
+        check_no_wildcards(first, "a difference")
+        check_no_wildcards(second, "a difference")
+        # Names that only the left side has all become one id, which serves for matching and not for the result.
+        inputs, excluded = unify([side_of(first), side_of(second)], allow_missing=True)
+        arcs, arc_map = subtract(_labelled(first, inputs), _labelled(second, excluded))
+        return with_arcs(first, replace(arcs, labels=first.arcs.labels[arc_map]), arc_map)
+
+    return _like_operands(without, [left, right])
+
+
+def _compose(left: Part, right: Part, failure: Token | None, blank: int | None) -> LabelGraph:
+    first, second = _restricted(as_graph(left, "the left side"), as_graph(right, "the right side"), "output")
+    has_made_up_outputs = first.aux_symbols is not None and first.aux_symbols.is_inferred
+    if has_made_up_outputs and second.symbols is None and (first.symbols is None or not first.symbols.is_inferred):
+        first = first.project()  # bare ids cannot be these words, so they are tokens
+    if blank and second.symbols is None and (first.outputs() == blank).any() and blank not in second.arcs.labels:
+        second = second.relabel({0: blank})  # as in k2, since outputs keep its ids
+    middle, right_inputs = unify([side_of(first, "output"), side_of(second)], allow_missing=True)
+    if failure is not None:
+        right_inputs = right_inputs._replace(
+            labels=np.where(_failure_arcs(second, failure), FAILURE, right_inputs.labels)
+        )
+    arcs, left_map, right_map = intersect(_labelled(first, middle), _labelled(second, right_inputs))
+    inputs = _followed(middle if first.aux_labels is None else side_of(first), left_map)
+    outputs = _followed(right_inputs if second.aux_labels is None else side_of(second, "output"), right_map)
+    is_acceptor = first.aux_labels is None and second.aux_labels is None
+    return with_sides(arcs, inputs, None if is_acceptor else outputs)
+
+
+def _failure_arcs(graph: LabelGraph, failure: Token) -> np.ndarray:
+    """Which arcs have the id or the name ``failure``."""
+    if not isinstance(failure, str):
+        return graph.arcs.labels == token_id(failure, "failure")
+    label = None if graph.symbols is None else graph.symbols.find(failure)
+    if label is None:
+        raise ValueError(f"the failure label {failure!r} is not in the right side's symbol table")
+    return graph.arcs.labels == label
+
+
+def _restricted(left: LabelGraph, right: LabelGraph, side: SideName) -> tuple[LabelGraph, LabelGraph]:
+    """The operands, of which one that is built on demand is cut down to what the other can reach."""
+    if type(right) is not LabelGraph:
+        right = right.restricted_to(left.project(side))
+    if type(left) is not LabelGraph:
+        left = left.restricted_to(right.project())
+    return left, right
+
+
+def _acceptor(part: Part, owner: str) -> LabelGraph:
+    graph = as_graph(part, owner)
+    if graph.aux_labels is not None:
+        raise ValueError(f"{owner} must be an acceptor; project() the transducer first")
+    return graph
+
+
+def _labelled(graph: LabelGraph, side: Side) -> RaggedArcs:
+    return replace(graph.arcs, labels=side.labels.astype(np.int32, copy=False))
+
+
+def _epsilons(arcs: RaggedArcs) -> Side:
+    return Side(np.where(arcs.labels == FINAL, FINAL, EPSILON), None)
+
+
+def _followed(side: Side, arc_map: np.ndarray) -> Side:
+    """The labels of the arcs ``arc_map``, with an epsilon for -1."""
+    return side._replace(labels=follow(side.labels, arc_map, EPSILON))
 
 
 def _shared_blank(parts: Sequence[Part]) -> int | None:
@@ -95,77 +178,10 @@ def _shared_blank(parts: Sequence[Part]) -> int | None:
     return blanks.pop() if blanks else 0
 
 
-def _as_transducer(part: Part, blank: int | None, owner: str) -> _Transducer:
-    if not is_fsa(part):
-        arcs = as_arcs(part, owner)
-        labels = to_k2_labels(arcs.labels, blank)
-        return _Transducer(replace(arcs, labels=labels), labels, False)
-    fsa = part.to("cpu")
-    outputs = getattr(part, "aux_labels", None)
-    if outputs is not None and not isinstance(outputs, torch.Tensor):
-        fsa = import_k2().expand_ragged_attributes(fsa)
-    arcs = read_fsa(fsa, "label")
-    if len(arcs) != 1:
-        raise ValueError(f"{owner} must be one FSA, not an FsaVec of {len(arcs)}")
-    if arcs.num_arcs == 0:
-        return _as_transducer(LabelGraph.from_arcs([], {}), blank, owner)
-    arcs = replace(arcs, scores=arcs.scores.double())
-    if outputs is None:
-        return _Transducer(arcs, arcs.labels, False)
-    if fsa.aux_labels.numpy()[arcs.labels == FINAL].max(initial=0) > 0:
-        raise ValueError(f"{owner} has an output on a final arc; move it to an epsilon arc in front")
-    return _Transducer(arcs, np.where(arcs.labels == FINAL, FINAL, fsa.aux_labels.numpy()), True)
-
-
-@outside_inference_mode
-def _on_pairs(operation: Callable[[Sequence[Part]], LabelGraph], parts: Sequence[Part]) -> "LabelGraph | Fsa":
-    """Apply an operation on acceptors; for FSAs, with each pair of input and output as one token."""
+def _like_operands(operation: Callable[..., LabelGraph], parts: Sequence[Part]) -> "LabelGraph | Fsa":
+    """The result of ``operation``, as an FSA if a part is one."""
     if not any(map(is_fsa, parts)):
-        return operation(parts)
+        return operation(*parts)
     blank = _shared_blank(parts)
-    transducers = [_as_transducer(part, blank, f"part {index}") for index, part in enumerate(parts)]
-    rows = np.concatenate([np.stack([transducer.arcs.labels, transducer.outputs], 1) for transducer in transducers])
-    pairs, codes = np.unique(rows, axis=0, return_inverse=True)
-    codes = np.where(rows[:, 0] == FINAL, FINAL, codes.reshape(-1))
-    part_labels = np.split(
-        codes, np.cumsum([transducer.arcs.num_arcs for transducer in transducers[:-1]], dtype=np.int64)
-    )
-    arcs = operation(
-        [
-            LabelGraph(replace(transducer.arcs, labels=labels))
-            for transducer, labels in zip(transducers, part_labels, strict=True)
-        ]
-    ).arcs
-    table = np.concatenate([pairs, np.zeros((2, 2))]).astype(np.int32)
-    table[EPSILON], table[FINAL] = 0, FINAL
-    inputs, outputs = table[arcs.labels].T.copy()
-    return _Transducer(
-        replace(arcs, labels=inputs), outputs, any(transducer.has_outputs for transducer in transducers)
-    ).to_fsa(blank)
-
-
-def _with_epsilon_filter(
-    graph: RaggedArcs, labels: np.ndarray, other_moves: int, other_can_move: bool | np.bool_, name: str
-) -> Fsa:
-    """One side of a composition, with self-loops that match the other side's epsilons.
-
-    Its attribute ``name`` is the arc map to ``graph``, with -1 for the self-loops.
-
-    Moves that either side makes alone could interleave in many ways. The left side's must come first, which a
-    second copy of its states enforces: it is entered when the right side moves, and cannot move alone.
-    """
-    count = int(graph.state_splits[1]) - 1
-    arc_indexes = np.arange(graph.num_arcs)
-    states = np.arange(count if other_can_move else 0)
-    sources = graph.sources()
-    copy_offset = count if other_can_move and (labels == _LEFT_MOVES).any() else 0
-    loop_columns = np.full(len(states), other_moves), np.full(len(states), -1)
-    parts = [(sources, graph.destinations, labels, arc_indexes), (states, states + copy_offset, *loop_columns)]
-    if copy_offset:
-        shared = arc_indexes[labels != _LEFT_MOVES]
-        parts.append((sources[shared] + copy_offset, graph.destinations[shared], labels[shared], shared))
-        parts.append((states + copy_offset, states + copy_offset, *loop_columns))
-    columns = np.concatenate([np.stack(part) for part in parts], axis=1)
-    sources, destinations, labels, arc_map = columns[:, np.argsort(columns[0], kind="stable")]
-    arcs = from_arc_list(count + copy_offset, sources, destinations, labels, torch.zeros(len(labels)))
-    return to_fsa_vec(arcs, **{name: torch.from_numpy(arc_map.astype(np.int32))})
+    graphs = [LabelGraph.from_fsa(part, blank) if is_fsa(part) else part for part in parts]
+    return fsa_as_written(operation(*graphs), blank)

@@ -8,25 +8,32 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_id, token_ids
+from gtc_k2.graphs.core.checks import checked_weights, token_id
 from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.labels import EPSILON, FINAL
-from gtc_k2.graphs.core.ragged import RaggedArcs, chains, from_arc_list
-from gtc_k2.graphs.label_graph import LabelGraph, Weight
+from gtc_k2.graphs.core.ragged import RaggedArcs, chains
+from gtc_k2.graphs.core.symbol_table import Side, Transcript, as_tokens, encode, is_token, unify
+from gtc_k2.graphs.label_graph import LabelGraph, Weight, from_columns, side_of, token_arcs
 
-Part = Union[int, Tokens, ConfusionNetwork, LabelGraph, Fsa]  # noqa: UP007 - Fsa is a string at run time
+Part = Union[int, Transcript, ConfusionNetwork, LabelGraph, Fsa]  # noqa: UP007 - Fsa is a string at run time
+
+
+def as_graph(part: Part, owner: str) -> LabelGraph:
+    """The label graph that ``part`` stands for. An FSA is read with the blank that it is marked with."""
+    if isinstance(part, LabelGraph):
+        return part
+    if isinstance(part, ConfusionNetwork):
+        return part.to_label_graph()
+    if is_fsa(part):
+        return LabelGraph.from_fsa(part, getattr(part, "blank", 0))
+    tokens, symbols = encode(as_tokens([part] if isinstance(part, numbers.Integral) else part, owner), None, owner)
+    tokens = tokens[tokens != EPSILON]
+    return LabelGraph(chains(tokens, np.array([len(tokens)])), symbols=symbols)
 
 
 def as_arcs(part: Part, owner: str) -> RaggedArcs:
-    """The label graph that ``part`` stands for. An FSA is read with the blank that it is marked with."""
-    if isinstance(part, ConfusionNetwork):
-        return part.to_label_graph().arcs
-    if is_fsa(part):
-        return LabelGraph.from_fsa(part, getattr(part, "blank", 0)).arcs
-    if isinstance(part, LabelGraph):
-        return part.arcs
-    tokens = token_ids([part] if isinstance(part, numbers.Integral) else part, owner)
-    return chains(tokens, np.array([len(tokens)]))
+    """The arcs of `as_graph`, for a use in which their labels must be a model's ids."""
+    return token_arcs(as_graph(part, owner))
 
 
 class GraphWriter:
@@ -36,8 +43,8 @@ class GraphWriter:
         self._states = 1
         self._rows: list[tuple[int, int, int]] = []
         self._weights: list[Weight] = []
-        self._tables: list[np.ndarray] = []
-        self._scores: list[torch.Tensor] = []
+        self._graphs: list[LabelGraph] = []
+        self._ends: list[np.ndarray] = []  # the sources and destinations of each of these graphs' arcs
 
     def state(self) -> int:
         """Add a state, and return its number."""
@@ -62,29 +69,54 @@ class GraphWriter:
         self.arc(source, destination, labels[-1] if len(labels) else EPSILON, weight)
 
     def part(self, source: int, destination: int, part: Part, owner: str, weight: Weight = 0.0) -> None:
-        """`path` for a token or a list of tokens, and `embed` for anything else."""
-        if isinstance(part, (int, list, tuple)):
-            self.path(
-                source,
-                destination,
-                [token_id(token, owner) for token in ([part] if isinstance(part, int) else part)],
-                weight,
-            )
+        """`path` for an id or a list of ids, and `embed` for anything else."""
+        tokens = [part] if isinstance(part, int) else part
+        if isinstance(tokens, (list, tuple)) and str not in map(type, tokens):
+            self.path(source, destination, [token_id(token, owner) for token in tokens], weight)
         else:
-            self.embed(source, destination, as_arcs(part, owner), weight)
+            self.embed(source, destination, as_graph(part, owner), weight)
 
-    def embed(self, source: int, destination: int, graph: RaggedArcs, weight: Weight = 0.0) -> None:
+    def embed(self, source: int, destination: int, graph: LabelGraph, weight: Weight = 0.0) -> None:
         """Lead from ``source`` through a copy of ``graph`` to ``destination``."""
+        arcs = graph.arcs
         first = self._states
-        ends = graph.labels == FINAL
-        self._states += int(graph.state_splits[1])
+        self._states += int(arcs.state_splits[1])
         self.arc(source, first, weight=weight)
-        destinations = np.where(ends, destination, graph.destinations + first)
-        self._tables.append(np.stack([graph.sources() + first, destinations, np.where(ends, EPSILON, graph.labels)], 1))
-        self._scores.append(graph.scores)
+        destinations = np.where(arcs.labels == FINAL, destination, arcs.destinations + first)
+        self._ends.append(np.stack([arcs.sources() + first, destinations], 1))
+        self._graphs.append(graph)
 
     def graph(self) -> LabelGraph:
-        """The graph that has been written."""
-        sources, destinations, labels = np.concatenate([np.array(self._rows, np.int64).reshape(-1, 3), *self._tables]).T
-        scores = torch.cat([checked_weights(self._weights, lambda _: "a part"), *self._scores])
-        return LabelGraph(from_arc_list(self._states, sources, destinations, labels, scores))
+        """The graph that has been written. It is a transducer if a part is one."""
+        rows = np.array(self._rows, np.int64).reshape(-1, 3)
+        sources, destinations = np.concatenate([rows[:, :2], *self._ends]).T
+        weights = checked_weights(self._weights, lambda _: "a part")
+        scores = torch.cat([weights, *(graph.arcs.scores for graph in self._graphs)])
+        inputs = unify([Side(rows[:, 2], None), *map(side_of, self._graphs)])
+        sides = [inputs]
+        if any(graph.aux_labels is not None for graph in self._graphs):
+            sides.append(self._outputs(inputs))
+        return from_columns(self._states, sources, destinations, scores, *map(_joined, sides))
+
+    def _outputs(self, inputs: list[Side]) -> list[Side]:
+        """Among transducers, an acceptor writes what it reads, or nothing if they write another kind of symbol."""
+        written = {
+            index: side_of(graph, "output")
+            for index, graph in enumerate(self._graphs, 1)
+            if graph.aux_labels is not None
+        }
+        table = inputs[0].symbols
+        copies = (table is not None and table.is_inferred) or all(side.symbols == table for side in written.values())
+        outputs = []
+        for index, side in enumerate(inputs):
+            silent = Side(np.where(is_token(side.labels), EPSILON, side.labels), None)
+            outputs.append(written.get(index, side if copies else silent))
+        return unify(outputs)
+
+
+def _joined(sides: list[Side]) -> Side:
+    """The writer's own labels, and then those of the embedded graphs, whose final arcs become epsilons."""
+    labels = np.concatenate([side.labels for side in sides])
+    embedded = labels[len(sides[0].labels) :]
+    embedded[embedded == FINAL] = EPSILON
+    return Side(labels, sides[0].symbols)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.core.labels import EPSILON, FINAL, blank_id, swap_blank
-from gtc_k2.graphs.core.ragged import RaggedArcs, splits_of
+from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list, splits_of
 
 if TYPE_CHECKING:
     import k2
@@ -124,3 +124,28 @@ def read_label_fsa(fsa: Fsa, blank: int | None) -> RaggedArcs:
     if labels.min(initial=0) < FINAL:
         raise ValueError(f"item {graphs.arc_graphs()[labels.argmin()]} has the negative label {labels.min()}")
     return replace(graphs, labels=from_k2_labels(labels, blank), scores=graphs.scores.to("cpu", torch.float64))
+
+
+@outside_inference_mode
+def read_label_transducer(fsa: Fsa, blank: int | None) -> tuple[RaggedArcs, np.ndarray | None]:
+    """`read_label_fsa` for one FSA, and its ``aux_labels`` if it has any: one on each arc, and -1 on final arcs."""
+    if is_fsa(fsa) and hasattr(fsa, "aux_labels") and not isinstance(fsa.aux_labels, torch.Tensor) and fsa.num_arcs:
+        fsa = import_k2().expand_ragged_attributes(fsa.to("cpu"))
+    graph = read_label_fsa(fsa, blank)
+    if len(graph) != 1:
+        raise ValueError(f"expected one FSA, not an FsaVec of {len(graph)}; index it first")
+    if graph.num_arcs == 0:
+        graph = from_arc_list(1, graph.labels, graph.destinations, graph.labels, graph.scores)
+        return graph, graph.labels if hasattr(fsa, "aux_labels") else None
+    if not hasattr(fsa, "aux_labels"):
+        return graph, None
+    outputs = fsa.aux_labels.cpu().numpy().clip(0).astype(np.int32)
+    if outputs[graph.labels == FINAL].any():  # the final state becomes an ordinary one, which epsilons enter
+        last = int(graph.state_splits[1]) - 1
+        labels = np.append(np.where(graph.labels == FINAL, EPSILON, graph.labels), FINAL)
+        scores = torch.nn.functional.pad(graph.scores, (0, 1))
+        graph = from_arc_list(
+            last + 1, np.append(graph.sources(), last), np.append(graph.destinations, 0), labels, scores
+        )
+        outputs = np.append(outputs, np.int32(0))
+    return graph, np.where(graph.labels == FINAL, np.int32(FINAL), outputs)

@@ -7,6 +7,7 @@ from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, EPSILON, GARB
 Symbols = Sequence[str] | Mapping[int, str]
 
 EPSILON_NAME = "<eps>"
+SPACE_NAME = "<space>"
 _RESERVED_NAMES = {
     EPSILON: EPSILON_NAME,
     WILDCARD: "<wildcard>",
@@ -30,7 +31,7 @@ def label_name(label: int | str | None, symbols: Symbols | None) -> str:
         name = str(label if symbols is None else symbols[label])
     except (IndexError, KeyError):
         raise ValueError(f"label {label} has no symbol") from None
-    return "<space>" if name == " " else name
+    return SPACE_NAME if name == " " else name
 
 
 def shown_name(label: int | str | None, symbols: Symbols | None) -> str:

@@ -8,7 +8,7 @@ from gtc_k2.graphs.core.labels import MAX_LABEL
 
 def split_columns(line: str) -> list[str]:
     """The columns of a line. As in OpenFst, only spaces and tabs separate them, so a symbol may hold U+00A0."""
-    return re.findall(r"[^ \t]+", line)
+    return line.split() if line.isascii() else re.findall(r"[^ \t]+", line)
 
 
 def number(text: str, location: str, meaning: str) -> float:
