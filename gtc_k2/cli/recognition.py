@@ -2,13 +2,20 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gtc_k2.cli.common import FOLDER, NEW_FILE, SOURCE, Command, check_files, model_option, say, settings_options
 
+if TYPE_CHECKING:
+    from gtc_k2.config import Config
+
 cuts_option = click.option(
-    "--cuts", required=True, type=SOURCE, help="A manifest of cuts or recordings, or a Shar folder."
+    "--cuts",
+    required=True,
+    type=SOURCE,
+    help="A manifest of cuts or recordings, a Shar folder, or saved log probabilities.",
 )
 
 
@@ -33,30 +40,26 @@ def pseudo_label(
     \b
     gtc-k2 pseudo-label --model exp/seed --cuts audio.jsonl.gz \\
         --output pseudo.jsonl.gz search.nbest=20
+    gtc-k2 pseudo-label --model hf:openai/whisper-base --cuts audio.jsonl.gz \\
+        --output pseudo.jsonl.gz model.language=en
     """
     from gtc_k2.config import load_config
-    from gtc_k2.data.labeller import Labeller
-    from gtc_k2.data.manifests.io import manifest_digest, stream_utterances
-    from gtc_k2.inference.loading import load_recognizer
-    from gtc_k2.self_training.calibrated_cuts import token_counts
-    from gtc_k2.self_training.chunks import write_pseudo_labels
-    from gtc_k2.self_training.pseudo_labels import PseudoLabeller
+    from gtc_k2.self_training import labelling
 
     part_index, num_parts = _parse_part(part)
     config = load_config(config_files, overrides)
-    check_files([output], [cuts, transcribed, *models, *config_files], config)
-    teachers = [load_recognizer(model, config) for model in models]
-    counts = None
-    if transcribed:
-        config.labels = config.labels.resolved("nbest")
-        transcripts = stream_utterances(transcribed, allow_commands=True)  # their audio is not read
-        counts = token_counts(transcripts, Labeller(teachers[0].tokenizer, config.labels))
-        if not counts.any():
-            raise ValueError(f"{transcribed} has no transcript that the first model can spell, so it cannot calibrate")
-    labeller = PseudoLabeller(teachers, config)
-    utterances = stream_utterances(cuts, config.features.allow_commands)
-    complete = write_pseudo_labels(labeller, utterances, manifest_digest(cuts), output, part_index, num_parts, counts)
+    _check_files([output], [cuts, transcribed, *models, *config_files], config)
+    complete = labelling.pseudo_label(
+        config, models, cuts, output, part=part_index, parts=num_parts, transcribed=transcribed
+    )
     say(output if complete else f"part {part} is done; {output} is written when all parts are")
+
+
+def _check_files(outputs: list[Path | None], inputs: list[Path | str | None], config: "Config") -> None:
+    """`check_files`, for which the files of saved log probabilities are inputs too."""
+    from gtc_k2.inference.saved_log_probs import saved_files
+
+    check_files(outputs, [*inputs, *(path for name in inputs if name for path in saved_files(name))], config)
 
 
 def _parse_part(part: str) -> tuple[int, int]:
@@ -80,17 +83,17 @@ def decode(model: str, cuts: Path, output: Path, config_files: list[Path], overr
     """
     from gtc_k2.config import load_config
     from gtc_k2.data.manifests.corpus import Corpus
-    from gtc_k2.data.manifests.io import stream_utterances
     from gtc_k2.data.transcripts.files import write_texts
-    from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.inference.loading import load_teacher
+    from gtc_k2.inference.saved_log_probs import utterances_in
     from gtc_k2.inference.transcribe import transcribe
     from gtc_k2.skipping import Skipped
 
     config = load_config(config_files, overrides)
     skipped = Skipped()
-    check_files([output], [cuts, model, *config_files], config)
-    utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
-    recognizer = load_recognizer(model, config)
+    _check_files([output], [cuts, model, *config_files], config)
+    utterances = Corpus(utterances_in(cuts, config.features.allow_commands))
+    recognizer = load_teacher(model, config)
     write_texts(output, transcribe(recognizer, utterances, config.search, config.max_skipped_share, skipped))
     skipped.report(output)
 
@@ -118,10 +121,11 @@ def align(
     """
     from gtc_k2.config import load_config
     from gtc_k2.data.manifests.corpus import Corpus
-    from gtc_k2.data.manifests.io import check_manifest_name, stream_utterances, write_cuts
+    from gtc_k2.data.manifests.io import check_manifest_name, write_cuts
     from gtc_k2.data.transcripts.timings import write_ctm, write_textgrids
     from gtc_k2.inference.aligner import align_utterances
     from gtc_k2.inference.loading import load_recognizer
+    from gtc_k2.inference.saved_log_probs import utterances_in
     from gtc_k2.skipping import Skipped
 
     first_output = output or ctm or textgrids
@@ -131,8 +135,8 @@ def align(
         check_manifest_name(output)
     config = load_config(config_files, overrides)
     skipped = Skipped()
-    check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
-    utterances = Corpus(stream_utterances(cuts, config.features.allow_commands))
+    _check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
+    utterances = Corpus(utterances_in(cuts, config.features.allow_commands))
     aligned = align_utterances(load_recognizer(model, config), utterances, config, skipped)
     if output:
         write_cuts(output, aligned)

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import cast
 
@@ -13,6 +13,7 @@ from lhotse.cut import Cut
 from gtc_k2.data.features.augment import AugmentConfig, Augmenter
 from gtc_k2.data.features.filterbanks import FrontEnd, padded
 from gtc_k2.data.manifests.io import name_of
+from gtc_k2.data.manifests.stored_labels import Source
 from gtc_k2.data.sampling import by_duration
 from gtc_k2.experiment.checkpoints import save_tensors
 from gtc_k2.files import AnyPath
@@ -27,6 +28,8 @@ class Recognizer:
 
     ``model`` is the torch module, and ``config`` holds its settings. ``front_end(cut)`` gives a cut's
     ``[frames, size]`` features. ``merge_repeated`` says whether equal neighbouring frames are one token, as in CTC.
+    ``new_weights`` are those of a pretrained model's new output layer, which must learn faster than the rest.
+    ``origin`` names a model that `load_teacher` gave, as its pseudo-labels record it.
     """
 
     config: ModelConfig
@@ -34,6 +37,8 @@ class Recognizer:
     model: torch.nn.Module
     tokenizer: Tokenizer
     merge_repeated: bool
+    new_weights: list[torch.nn.Parameter] = field(default_factory=list, kw_only=True, repr=False)
+    origin: Source = field(default_factory=Source, kw_only=True)
 
     def save(self, path: AnyPath) -> None:
         """Write the recogniser to ``path``, from which `load_recognizer` reads it."""
@@ -64,20 +69,13 @@ class Recognizer:
         """A short hash of the acoustic model's weights."""
         return weights_digest(self.model.state_dict().values())
 
-    def log_probs(self, features: Sequence[torch.Tensor], dropout: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+    @torch.no_grad()
+    def log_probs(self, features: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
         """The ``[batch, frames, classes]`` log probabilities and their lengths, without gradients.
 
-        ``features`` holds the front end's output for each utterance. With ``dropout``, the dropout layers are on.
+        ``features`` holds the front end's output for each utterance.
         """
-        if dropout:
-            for module in self.model.modules():
-                module.training = isinstance(module, torch.nn.Dropout)
-        try:
-            with torch.no_grad():
-                logits, lengths = self.model(*(part.to(self.device) for part in padded(features)))
-        finally:
-            if dropout:
-                self.model.eval()
+        logits, lengths = self.model(*(part.to(self.device) for part in padded(features)))
         return logits.log_softmax(2), lengths
 
     def scored_batches(

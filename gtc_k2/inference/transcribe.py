@@ -1,6 +1,9 @@
-"""Decoding utterances to their best transcripts."""
+"""Decoding utterances to text, with any kind of model."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 from lhotse.cut import Cut
 
@@ -9,13 +12,35 @@ from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.manifests.stored_labels import text_of
 from gtc_k2.data.transcripts.files import by_name
 from gtc_k2.inference.decoder import Decoder
-from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.inference.loading import Teacher
+from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer, Transcripts
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import MAX_SKIPPED_SHARE, Skipped
 
+logger = logging.getLogger(__name__)
+
+TextDecoder = Callable[[Sequence[Cut], Skipped], Iterator[tuple[int, Transcripts]]]
+
+
+def text_decoder(teacher: Teacher, config: SearchConfig) -> TextDecoder:
+    """A function that gives the index and the N-best texts of each utterance, and notes those that it cannot read."""
+    if isinstance(teacher, Seq2SeqRecognizer):
+        if config.lang or config.words or config.lexicon or config.lm or config.method == "lattice":
+            logger.warning("a sequence-to-sequence model is searched without the words, lexicon, LM or lattice")
+        return partial(teacher.transcripts, config)
+    decoder = Decoder(teacher, config, config.nbest)
+
+    def decode(utterances: Sequence[Cut], skipped: Skipped) -> Iterator[tuple[int, Transcripts]]:
+        for indexes, log_probs, lengths in teacher.scored_batches(utterances, config.batch_seconds, skipped):
+            for index, nbest in zip(indexes, decoder(log_probs, lengths), strict=True):
+                texts = [text_of(hypothesis, teacher.tokenizer) for hypothesis in nbest]
+                yield index, Transcripts(texts, [hypothesis.score for hypothesis in nbest])
+
+    return decode
+
 
 def transcribe(
-    recognizer: Recognizer,
+    recognizer: Teacher,
     utterances: Sequence[Cut],
     config: SearchConfig,
     max_skipped_share: float = MAX_SKIPPED_SHARE,
@@ -27,13 +52,13 @@ def transcribe(
     """
     # Empty texts first refuse an id that occurs twice, and keep the order of the utterances.
     texts = by_name((f"cut {utterance.id}", name_of(utterance), "") for utterance in utterances)
-    decoder = Decoder(recognizer, config, nbest=1)
     skipped = skipped or Skipped()
     with progress_bar("decoding", total=len(utterances)) as bar:
-        for indexes, log_probs, lengths in recognizer.scored_batches(utterances, config.batch_seconds, skipped):
+        for index, nbest in text_decoder(recognizer, replace(config, nbest=1))(utterances, skipped):
             skipped.check(len(utterances), max_skipped_share)
-            for index, (best,) in zip(indexes, decoder(log_probs, lengths), strict=True):
-                texts[name_of(utterances[index])] = text_of(best, recognizer.tokenizer)
-            bar.update(len(indexes))
+            if not nbest.is_whole:
+                logger.warning("utterance %s: a loop or invented text is left out", name_of(utterances[index]))
+            texts[name_of(utterances[index])] = nbest.texts[0]
+            bar.update()
     skipped.check(len(utterances), max_skipped_share)
     return {name: text for name, text in texts.items() if name not in skipped.by_name}

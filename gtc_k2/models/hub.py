@@ -1,4 +1,4 @@
-"""The files of a Hugging Face model, in a folder or on the hub."""
+"""A Hugging Face model in a folder or on the hub: its files, and loading its parts."""
 
 import functools
 import hashlib
@@ -39,7 +39,39 @@ def _downloaded(name: str, file_name: str) -> Path | None:
 def not_a_model(name: str, reason: object) -> ValueError:
     """The error for a model that cannot be loaded, with the first line of the reason."""
     first_line = str(reason).strip().partition("\n")[0]
-    return ValueError(f"{name} cannot be loaded as a Hugging Face CTC model: {first_line}")
+    return ValueError(f"{name} cannot be loaded as a Hugging Face speech model: {first_line}")
+
+
+def from_pretrained(auto_class: str, name: str, **options: Any) -> Any:
+    """A part of the model, from the class of transformers that has this name. The model's own code is never run."""
+    transformers = import_transformers()
+    try:
+        return getattr(transformers, auto_class).from_pretrained(name, trust_remote_code=False, **options)
+    except (ImportError, OSError, ValueError, TypeError) as error:
+        raise not_a_model(name, error) from None
+
+
+def load_model(auto_class: str, name: str, **options: Any) -> tuple[Any, list[str]]:
+    """The torch module, in single precision, and the names of its missing weights."""
+    # The log of transformers is silenced, since it prints a table about a mask vector that is never used.
+    hf_logging = import_transformers().logging
+    verbosity = hf_logging.get_verbosity()
+    hf_logging.disable_progress_bar()
+    hf_logging.set_verbosity_error()
+    try:
+        hf_model, loading_info = from_pretrained(auto_class, name, output_loading_info=True, **options)
+    finally:
+        hf_logging.set_verbosity(verbosity)
+    missing_weights = sorted(key for key in loading_info["missing_keys"] if "masked_spec_embed" not in key)
+    return hf_model.float().eval(), missing_weights
+
+
+def is_seq2seq(name: str) -> bool:
+    """Whether the model writes text with a decoder, as Whisper does, and so has no CTC scores."""
+    import_transformers()
+    from transformers.models.auto import modeling_auto
+
+    return json_file(name, "config.json").get("model_type") in modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
 
 
 def has_weights(name: str) -> bool:

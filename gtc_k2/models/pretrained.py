@@ -1,5 +1,6 @@
 """Hugging Face CTC models behind the interface of our acoustic models: whole, or only their top layers."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ from gtc_k2.models.gaps import gap_logits, outside_gaps, with_gaps
 
 # In these, an encoder layer needs nothing but the layer below, so the lower ones can be run once and cached.
 _SEPARABLE = {"wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat"}
+# These mask their padding exactly. Their frames are so few that one utterance cannot keep a matrix product busy.
+_BATCHED = {"parakeet_ctc"}
+_BATCH_FRAMES = 4000  # of the input
 _LAYER_STACKS = ("encoder.layers", "encoder.layer", "audio_tower.layers")
 _OMNIASR_WAVEFORM_ENCODER = "audio_tower.subsampling.conv_layers"
 
@@ -87,7 +91,7 @@ def measure_layout(hf_model: Any, shape: tuple[int, ...], short: torch.Tensor, l
 class WholeModel(nn.Module):
     """A whole Hugging Face model. It takes the feature extractor's output, a waveform being ``[samples, 1]``.
 
-    Utterances go through one at a time, since many of these models are affected by padding, even when it is masked.
+    Most families take one utterance at a time, since they are affected by padding, even when it is masked.
     """
 
     def __init__(self, hf_model: Any, columns: list[int], layout: InputLayout, trained: list[str] | None) -> None:
@@ -109,14 +113,29 @@ class WholeModel(nn.Module):
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Padded ``[batch, frames, size]`` to ``[batch, fewer frames, classes]`` logits and lengths."""
-        logits = [self._logits(item[:length]) for item, length in zip(features, lengths.tolist(), strict=True)]
+        items = [item[:length] for item, length in zip(features, lengths.tolist(), strict=True)]
+        visible = [*map(outside_gaps, items)]
+        outputs = self._logits([item[mask] for item, mask in zip(items, visible, strict=True)])
+        outputs = (output[:, self.columns] for output in outputs)
+        logits = [
+            with_gaps(output, mask, self.subsampling, gap_logits(output))
+            for output, mask in zip(outputs, visible, strict=True)
+        ]
         return nn.utils.rnn.pad_sequence(logits, batch_first=True), lengths.new_tensor([*map(len, logits)])
 
-    def _logits(self, features: torch.Tensor) -> torch.Tensor:
-        visible = outside_gaps(features)
+    def _logits(self, items: list[torch.Tensor]) -> Iterator[torch.Tensor]:
+        """Each utterance's ``[frames, classes]``, in the model's order of classes."""
         spare_frames = self.subsampling if self.training else 0  # batch norm cannot train on one frame
-        logits = utterance_logits(self.network, self._layout, features[visible], spare_frames)[:, self.columns]
-        return with_gaps(logits, visible, self.subsampling, gap_logits(logits))
+        is_batched = not self.training and self.network.config.model_type in _BATCHED
+        if not is_batched or min(map(len, items)) < self._layout.min_frames:
+            yield from (utterance_logits(self.network, self._layout, item, spare_frames) for item in items)
+            return
+        size = max(1, _BATCH_FRAMES // max(map(len, items)))
+        for batch in (items[start : start + size] for start in range(0, len(items), size)):
+            inputs = nn.utils.rnn.pad_sequence(batch, batch_first=True)
+            mask = nn.utils.rnn.pad_sequence([item.new_ones(len(item), dtype=torch.bool) for item in batch], True)
+            for item, logits in zip(batch, self.network(inputs, attention_mask=mask).logits, strict=True):
+                yield logits[: math.ceil(len(item) / self.subsampling)]
 
 
 @contextmanager

@@ -4,7 +4,8 @@ import gzip
 import hashlib
 import logging
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, count, islice
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from gtc_k2.data.manifests.io import (
     with_supervision,
     write_cuts,
 )
-from gtc_k2.data.manifests.stored_labels import alternatives_of, field_of, with_pseudo_labels
+from gtc_k2.data.manifests.stored_labels import FIELD, alternatives_of, field_of, original_text, with_pseudo_labels
 from gtc_k2.experiment.folder import claim_folder, model_digests
 from gtc_k2.experiment.locks import locked
 from gtc_k2.experiment.migration import with_begun_merge
@@ -31,8 +32,11 @@ from gtc_k2.progress import progress_bar
 from gtc_k2.self_training.calibrated_cuts import calibrated
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, skipped_file
+from gtc_k2.text.spoken.languages import find_language
 
 logger = logging.getLogger(__name__)
+
+_MERGED_UTTERANCES = 20_000
 
 
 def write_pseudo_labels(
@@ -63,14 +67,14 @@ def write_pseudo_labels(
     check_manifest_name(output)
     folder = Path(f"{output}.parts")
     stream = iter(utterances)
-    if labeller.lists > 1:
+    if len(labeller.teachers) > 1:
         labeller.config = with_begun_merge(folder, labeller.config)
     config = labeller.config
     lock = Path(output).with_name(f".{Path(output).name}.lock")
     inputs = {"the utterances": source, "the teachers": " ".join(teacher.digest() for teacher in labeller.teachers)}
     # The weights' digest leaves out frozen layers, and the code that model.module names.
     inputs["the teachers' front ends"] = _digest(
-        str([teacher.front_end.identity for teacher in labeller.teachers]).encode()
+        str([teacher.front_end.identity for teacher in labeller.ctc_teachers]).encode()
     )
     inputs |= {} if config.model.pretrained else model_digests(config)
     with locked(lock):
@@ -100,7 +104,7 @@ def write_pseudo_labels(
 
     def join() -> bool:
         with locked(lock):  # the folder has gone if another job has joined the chunks
-            return not folder.exists() or _join(folder, files, Path(output), total, config, counts)
+            return not folder.exists() or _join(folder, files, Path(output), total, labeller, counts)
 
     return process_group().on_rank_zero(join)
 
@@ -122,7 +126,7 @@ def _upgrade(path: Path, labeller: PseudoLabeller) -> bool:
     """Give a chunk of 0.1.0 or 0.2.0 its texts, unless its lists were rescored where the other chunks are voted on."""
     cuts = _read_chunk(path)
     supervisions = [*map(supervision_of, cuts)]
-    votes = labeller.lists > 1 and labeller.config.search.merge == "vote"
+    votes = len(labeller.teachers) > 1 and labeller.config.search.merge == "vote"
     if votes and not all(alternatives_of(supervision)[-1].get("source") for supervision in supervisions):
         return False
     labelled = (with_pseudo_labels(supervision, **field_of(supervision)) for supervision in supervisions)
@@ -155,9 +159,10 @@ def _digest(content: bytes) -> str:
 
 
 def _join(
-    folder: Path, files: Sequence[Path], output: Path, total: int, config: Config, counts: np.ndarray | None
+    folder: Path, files: Sequence[Path], output: Path, total: int, labeller: PseudoLabeller, counts: np.ndarray | None
 ) -> bool:
     """Join the chunks into ``output`` and remove their folder. Returns false if a chunk is still missing."""
+    config = labeller.config
     if not all(path.exists() for path in files):
         return False
     faulty = [path for path in files if skipped_file(path).exists()]
@@ -169,7 +174,9 @@ def _join(
             path.unlink()
         raise
     skipped.report(output)
-    if counts is None:
+    if not labeller.has_tokens and len(labeller.teachers) > 1:
+        write_cuts(output, _merged(chain.from_iterable(map(_read_chunk, files)), config))
+    elif counts is None:
         with atomic(output) as temporary, temporary.open("wb") as joined:
             for path in files:  # gzip files can be put end to end
                 joined.write(path.read_bytes() if output.suffix == ".gz" else gzip.decompress(path.read_bytes()))
@@ -178,3 +185,19 @@ def _join(
         write_cuts(output, calibrated(lambda: chain.from_iterable(map(_read_chunk, files)), counts, scale))
     shutil.rmtree(folder)
     return True
+
+
+def _merged(cuts: Iterator[Cut], config: Config) -> Iterator[Cut]:
+    """The cuts with their sources' consensus and reliability, which are estimated for a block of them at a time."""
+    from gtc_k2.data.sources.merge import merge_transcripts  # other jobs need not load its kernels
+
+    language = config.labels.language or (config.model.language and find_language(config.model.language))
+    while block := list(islice(cuts, _MERGED_UTTERANCES)):
+        yield from merge_transcripts([block], [*map(_unlabelled, block)], language=language)
+
+
+def _unlabelled(cut: Cut) -> Cut:
+    """The cut as it was before pseudo-labelling."""
+    supervision = supervision_of(cut)
+    custom = {key: value for key, value in supervision.custom.items() if key != FIELD}
+    return with_supervision(cut, replace(supervision, text=original_text(supervision), custom=custom))

@@ -14,6 +14,7 @@ from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.inference.decoder import Decoder
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.tokenizers.lexicons import OpenLexicon
+from gtc_k2.tokenizers.units import text_units
 
 logger = logging.getLogger(__name__)
 
@@ -22,8 +23,21 @@ _MIN_CHECKED_WORDS = 20
 Features = dict[Hashable, torch.Tensor]  # by the front end's identity, so that teachers share them
 
 
+def can_join(teachers: Sequence[Recognizer], searches: Sequence[SearchConfig]) -> bool:
+    """Whether the first teacher has most of each other one's letters, in the same case, and so can spell its words."""
+    # The symbols of a teacher with a lexicon are phones, which say nothing of its words.
+    alphabets = [
+        None
+        if search.lexicon or search.lang
+        else {*filter(str.isalpha, "".join(text_units(teacher.tokenizer.symbols)))}
+        for teacher, search in zip(teachers, searches, strict=True)
+    ]
+    first, *others = alphabets
+    return not first or all(2 * len(first & letters) >= len(letters) for letters in others if letters)
+
+
 class _DecodingPass(NamedTuple):
-    """One pass of one teacher over one utterance."""
+    """One teacher's pass over one utterance."""
 
     decoder: Decoder
     log_probs: torch.Tensor
@@ -52,34 +66,28 @@ class TeacherEnsemble:
         if len(teachers) > 1 and config.search.first_weight is None and config.search.merge == "rescore":
             reason = "agree" if first_weight == 1 else "differ"
             logger.info("search.first_weight=%.2f, since the teachers' tokens %s", first_weight, reason)
-        self._weights = np.repeat([first_weight] + [1] * (len(teachers) - 1), config.search.passes)
+        self._weights = [first_weight] + [1] * (len(teachers) - 1)
         self._lexicon = OpenLexicon(self._tokenizer)
 
     def __call__(self, batch: Sequence[Features], merge: str | None = None) -> Iterator[list[list[Hypothesis]]]:
-        """The N-best lists of each utterance: one for each decoding pass, or a single one if they are rescored."""
+        """The N-best lists of each utterance: one for each teacher, or a single one if they are rescored."""
         rescores = (merge or self._config.search.merge) == "rescore"
         for passes in zip(*self._decode(batch), strict=True):
             rescored = self._rescored(passes) if rescores and len(passes) > 1 else []
             yield [rescored] if rescored else [*map(self._nbest, passes)]
 
     def _decode(self, batch: Sequence[Features]) -> Iterator[list[_DecodingPass]]:
-        """The batch's results for each pass of each teacher. Passes after a teacher's first one add noise."""
+        """The batch's results for each teacher."""
         if not batch:
             return
-        search = self._config.search
         for teacher, decoder in zip(self._teachers, self._decoders, strict=True):
-            clean = [features[teacher.front_end.identity] for features in batch]
-            augment = teacher.augmenter(self._config.augment)
-            for number in range(search.passes):
-                augments = number > 0 and search.noise != "dropout"
-                inputs = [augment(features, 0) for features in clean] if augments else clean
-                log_probs, lengths = teacher.log_probs(inputs, dropout=number > 0 and search.noise != "augment")
-                items = zip(log_probs, lengths.tolist(), decoder(log_probs, lengths), strict=True)
-                passes = [_DecodingPass(decoder, scores[:length], nbest) for scores, length, nbest in items]
-                if not self._shares_tokens(decoder):
-                    best_texts = (text_of(decoding.hypotheses[0], decoder.tokenizer) for decoding in passes)
-                    self._check_spelling([word for text in best_texts for word in text.split()])
-                yield passes
+            log_probs, lengths = teacher.log_probs([features[teacher.front_end.identity] for features in batch])
+            items = zip(log_probs, lengths.tolist(), decoder(log_probs, lengths), strict=True)
+            passes = [_DecodingPass(decoder, scores[:length], nbest) for scores, length, nbest in items]
+            if not self._shares_tokens(decoder):
+                best_texts = (text_of(decoding.hypotheses[0], decoder.tokenizer) for decoding in passes)
+                self._check_spelling([word for text in best_texts for word in text.split()])
+            yield passes
 
     def _rescored(self, passes: Sequence[_DecodingPass]) -> list[Hypothesis]:
         """One list of all texts, ranked by their mean score. Unlike a vote, this can overrule a confident error."""

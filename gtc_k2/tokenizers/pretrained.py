@@ -15,7 +15,7 @@ from gtc_k2.errors import UnknownWord
 from gtc_k2.graphs.core.labels import swap_blank
 from gtc_k2.text.words import split_words, unicode_forms
 from gtc_k2.tokenizers.base import BLANK_SYMBOL, WORD_START, Tokenizer
-from gtc_k2.tokenizers.unit_speller import UnitSpeller
+from gtc_k2.tokenizers.units import UnitTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -137,36 +137,13 @@ class _SubwordTokenizer(PretrainedTokenizer):
         return " ".join(split_words(text))
 
 
-class _UnitTokenizer(PretrainedTokenizer):
+class _UnitTokenizer(PretrainedTokenizer, UnitTokenizer):
     """A table of units. The encoding in transformers drops the space beside a unit of several characters."""
 
     def __init__(self, hf_tokenizer: Any, classes: int, blank: int) -> None:
-        super().__init__(hf_tokenizer, classes, blank)
-        self._speller = UnitSpeller(
-            {self.names[model_id]: self.columns[model_id] for model_id in sorted(self._text_ids)}
-        )
-        self._folds_case = getattr(hf_tokenizer, "do_lower_case", False)  # upper-case units for lower-case text
-        marks_words = self.separator is None and any(symbol.startswith(WORD_START) for symbol in self.symbols)
-        self._word_start = WORD_START if marks_words else ""
-
-    def encode(self, text: str) -> list[int]:
-        tokens: list[int] = []
-        for word in split_words(text):
-            if tokens and self.separator is not None:
-                tokens.append(self.separator)
-            tokens += self._spell(word)
-        return tokens
-
-    def _spell(self, word: str) -> list[int]:
-        for form in [word.upper(), word] if self._folds_case else [word]:
-            if tokens := self._speller.spell(self._word_start + form):
-                return tokens
-        raise _unknown(word)
-
-    def decode(self, tokens: Sequence[int]) -> str:
-        units = [self.symbols[self.columns[model_id]] for model_id in self._text_ids_of(tokens)]
-        text = "".join(units).replace(WORD_START, " ")
-        return " ".join(split_words(text.lower() if self._folds_case else text))
+        PretrainedTokenizer.__init__(self, hf_tokenizer, classes, blank)
+        units = {self.names[model_id]: self.columns[model_id] for model_id in sorted(self._text_ids)}
+        UnitTokenizer.__init__(self, self.symbols, units, getattr(hf_tokenizer, "do_lower_case", False))
 
 
 class _PhoneTokenizer(_UnitTokenizer):

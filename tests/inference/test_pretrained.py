@@ -134,4 +134,4 @@ def test_only_missing_weights_that_matter_are_reported(tmp_path, caplog):
 def test_what_is_no_model_gives_one_line(corpus, tmp_path):
     (tmp_path / "config.json").write_text("{}")
     arguments = ["decode", "--model", tmp_path, "--cuts", corpus / "test.jsonl.gz", "--output", tmp_path / "out"]
-    assert "cannot be loaded as a Hugging Face CTC model" in command(*arguments, fails=True)
+    assert "cannot be loaded as a Hugging Face speech model" in command(*arguments, fails=True)

@@ -50,6 +50,8 @@ def test_every_family_scores_as_transformers_does(family, tmp_path):
     cut = sung(tmp_path, "a", "do re")
     assert recognizer.frame_seconds == pytest.approx(FRAME_SECONDS[family.name])
     assert_close(log_probs_of(recognizer, cut)[:, [12, *range(1, 12), 0]], reference_log_probs(family, cut), 1e-4)
+    padded_scores, lengths = recognizer.log_probs([*map(recognizer.front_end, [cut, sung(tmp_path, "b", "mi fa do")])])
+    assert_close(padded_scores[0, : lengths[0]], log_probs_of(recognizer, cut), 1e-4)
 
 
 @pytest.mark.parametrize("layers", ["null", "1"])

@@ -71,21 +71,16 @@ def test_every_search_makes_pseudo_labels(corpus, teacher, tmp_path, setting):
     assert [entries[0]["text"] for entries in alternatives(output)] == list(read_texts(test).values())
 
 
-def test_teachers_and_passes_give_one_list_each(corpus, teacher, tmp_path):
-    arguments = [
-        "--cuts",
-        corpus / "test.jsonl.gz",
-        "--output",
-        tmp_path / "pseudo.jsonl",
-        "search.nbest=2",
-        "search.passes=2",
-        "search.merge=vote",
-    ]
-    for noise in ["dropout", "augment"]:
-        command("pseudo-label", "--model", teacher, "--model", teacher, *arguments, f"search.noise={noise}")
-        entries = alternatives(tmp_path / "pseudo.jsonl")[0]
-        assert [entry.get("source", 0) for entry in entries] == [0, 0, 1, 1, 2, 2, 3, 3]
-        assert entries[0]["score"] == entries[4]["score"] != entries[2]["score"]
+def test_teachers_give_one_list_each_which_names_its_model(corpus, teacher, tmp_path):
+    other = gtc.load_recognizer(teacher)
+    other.model.output.bias.data += 1
+    other.save(tmp_path / "other")
+    arguments = ["--cuts", corpus / "test.jsonl.gz", "--output", tmp_path / "pseudo.jsonl", "search.nbest=2"]
+    command("pseudo-label", "--model", teacher, "--model", tmp_path / "other", *arguments, "search.merge=vote")
+    entries = alternatives(tmp_path / "pseudo.jsonl")[0]
+    assert [entry.get("source", 0) for entry in entries] == [0, 0, 1, 1]
+    assert [entry["model"] for entry in entries[::2]] == [str(teacher), str(tmp_path / "other")]
+    assert entries[2]["model_digest"] == other.digest() != entries[0]["model_digest"]
 
 
 def test_each_source_has_the_same_say():
@@ -98,7 +93,7 @@ def test_each_source_has_the_same_say():
 def test_parts_and_a_restart_give_the_same_manifest(corpus, teacher, tmp_path, monkeypatch):
     def label(name, *more, **options):
         arguments = ["--model", teacher, "--cuts", corpus / "untranscribed.jsonl.gz", "--output", tmp_path / name]
-        return command("pseudo-label", *arguments, "search.chunk=5", "search.passes=2", *more, **options)
+        return command("pseudo-label", *arguments, "search.chunk=5", *more, **options)
 
     def content(name):
         return gzip.decompress((tmp_path / name).read_bytes())

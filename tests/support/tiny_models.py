@@ -66,3 +66,43 @@ def reference_log_probs(folder, cut, **options):
     samples = cut.resample(extractor.sampling_rate).load_audio()[0]
     inputs = extractor(samples, sampling_rate=extractor.sampling_rate, return_tensors="pt")
     return model(inputs[model.main_input_name]).logits[0].log_softmax(1)
+
+
+WORDS = ["Do", "Ġdo", "Ġre", "Ġmi", "Ġfa", "ĠDo", ".", ","]
+WHISPER_MARKS = ["<|endoftext|>", "<|startoftranscript|>", "<|en|>", "<|de|>", "<|translate|>", "<|transcribe|>"]
+WHISPER_MARKS += ["<|nospeech|>", "<|notimestamps|>"]
+
+
+def write_seq2seq(folder, kind="whisper", **generation):
+    """A model over `WORDS`, whose weights are large enough for the audio and the prefix to matter."""
+    import transformers
+
+    ids = {name: number for number, name in enumerate(WORDS + WHISPER_MARKS)}
+    end, start = (ids[name] for name in WHISPER_MARKS[:2])
+    transformers.GPT2Tokenizer(vocab=ids, merges=[], extra_special_tokens=WHISPER_MARKS[1:]).save_pretrained(folder)
+    marks = {"eos_token_id": end, "bos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
+    shape = {"d_model": 16, "init_std": 0.3}
+    for side in ["encoder", "decoder"]:
+        shape |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 16}
+    prompt = {}
+    if kind == "whisper":
+        extractor = transformers.WhisperFeatureExtractor()
+        shape |= {"begin_suppress_tokens": None}
+        prompt = {"is_multilingual": True, "no_timestamps_token_id": ids["<|notimestamps|>"]}
+        prompt["lang_to_id"] = {name: ids[name] for name in ["<|en|>", "<|de|>"]}
+        prompt["task_to_id"] = {name: ids[f"<|{name}|>"] for name in ["translate", "transcribe"]}
+    elif kind == "speech_to_text":
+        extractor = transformers.Speech2TextFeatureExtractor()
+        shape |= {"conv_channels": 16}
+    else:
+        extractor = transformers.Wav2Vec2FeatureExtractor()
+        shape = {"hidden_size": 32, "intermediate_size": 16, "initializer_range": 0.2}
+        for side in ["encoder", "decoder"]:
+            shape |= {f"{side}_num_hidden_layers": 2, f"{side}_num_attention_heads": 2}
+    extractor.save_pretrained(folder)
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(ids), **marks, **shape)
+    model = transformers.AutoModelForSpeechSeq2Seq.from_config(config)
+    model.get_output_embeddings().weight.data[end].normal_(0, 0.3)  # as the padding token, it was all zeros
+    model.generation_config = transformers.GenerationConfig(**marks, **prompt, **generation)
+    model.save_pretrained(folder)
+    return folder
