@@ -32,7 +32,9 @@ from .decoding.grammar import Grammar as Grammar
 from .decoding.greedy import greedy_search as greedy_search
 from .decoding.hypothesis import Hypothesis as Hypothesis
 from .decoding.lattice.decoder import LatticeDecoder as LatticeDecoder
-from .decoding.lattice.decoder import lattice_supervision as lattice_supervision
+from .decoding.lattice.supervision import lattice_graphs as lattice_graphs
+from .decoding.lattice.supervision import lattice_networks as lattice_networks
+from .decoding.lattice.supervision import lattice_supervision as lattice_supervision
 from .decoding.rescoring import rescore as rescore
 from .experiment.folder import hold_folder as hold_folder
 from .experiment.process_group import ProcessGroup as ProcessGroup
@@ -75,6 +77,9 @@ from .graphs.formats.nbest import write_nbest as write_nbest
 from .graphs.formats.sausages import read_sausages as read_sausages
 from .graphs.formats.sausages import write_sausages as write_sausages
 from .graphs.label_graph import LabelGraph as LabelGraph
+from .icefall.lang import Lang as Lang
+from .icefall.lang import read_lang as read_lang
+from .icefall.saved_fsa import load_fsa as load_fsa
 from .inference.loading import load_recognizer as load_recognizer
 from .inference.loading import load_teacher as load_teacher
 from .inference.loading import load_tokenizer as load_tokenizer
@@ -83,6 +88,7 @@ from .inference.seq2seq.recognizer import Seq2SeqRecognizer as Seq2SeqRecognizer
 from .inference.transcribe import transcribe as transcribe
 from .lm.arpa import read_arpa as read_arpa
 from .lm.bigram import bigram_arpa as bigram_arpa
+from .lm.fst import read_fst_lm as read_fst_lm
 from .lm.ngram import NGramModel as NGramModel
 from .loss.ctc import CTCLoss as CTCLoss
 from .loss.ctc import ctc_loss as ctc_loss

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import yaml
+from lang_folder import write_lang
 from packaging.requirements import Requirement
 from tones import TINY, command, sung
 
@@ -31,6 +32,7 @@ def blocks(page, language):
 def test_python_examples(page, language, corpus, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(corpus / "transcribed.jsonl.gz", tmp_path)
+    write_lang(tmp_path / "data" / "lang_phone", has_hlg=page == "icefall.md" and "k2" in language)
     exec(compile("\n".join(blocks(page, language)), page, "exec"), {})
 
 
@@ -45,6 +47,10 @@ def test_command_examples(corpus, tmp_path, monkeypatch):
     for name, text in {"first": "do re", "second": "mi fa"}.items():
         sung(Path("audio"), name, text)
     Path("transcripts.csv").write_text(blocks("corpora.md", "csv")[0])
+    Path("workers.csv").write_text(blocks("merging.md", "csv")[0])
+    for path, text in {"whisper/first.json": '{"text": " Do re."}', "subtitles/first.srt": "0:00 --> 0:01\ndo"}.items():
+        Path(path).parent.mkdir()
+        Path(path).write_text(text)
     Path("my_model.py").write_text(blocks("own-models.md", "python")[0])
     pages = [
         "self-training.md",
@@ -54,6 +60,7 @@ def test_command_examples(corpus, tmp_path, monkeypatch):
         "corpora.md",
         "own-models.md",
         "scoring.md",
+        "merging.md",
     ]
     shell = "".join(block for page in pages for block in blocks(page, "sh"))
     examples = [shlex.split(line)[1:] for line in shell.replace("\\\n", "").splitlines() if line.startswith("gtc-k2")]

@@ -17,6 +17,7 @@ class SearchConfig:
     nbest: int = bounded(20, 1)
     margin: float | None = bounded(None, 0.1)
     exact: bool = False
+    lang: str | None = None
     words: str | None = None
     lexicon: str | None = None
     lm: str | None = None
@@ -25,8 +26,6 @@ class SearchConfig:
     search_beam: float = bounded(20.0, 0.1, 1e6)
     lattice_beam: float = bounded(8.0, 0.1, 1e6)
     cache_dir: str = field(default_factory=lambda: user_cache_dir("gtc-k2"))
-    passes: int = bounded(1, 1)
-    noise: str = one_of("both", "dropout", "augment")
     merge: str = one_of("rescore", "vote")
     first_weight: float | None = bounded(None, 0.001)
     batch_seconds: float = bounded(200.0, 0.1)

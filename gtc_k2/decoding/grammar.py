@@ -2,20 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.graphs.builders.lexicon import Lexicon, Spelling
+from gtc_k2.graphs.builders.lexicon import Lexicon, LogWeights, Spelling
 from gtc_k2.graphs.core.ragged import splits_of
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.lm.ngram import END, UNIGRAM_STATE, NGramModel, NGrams, sentence_score
+from gtc_k2.lm.back_off import END, UNIGRAM_STATE, NGrams, sentence_score
+from gtc_k2.lm.intersection import NO_WORD
+from gtc_k2.lm.ngram import NGramModel
 from gtc_k2.text.words import normalize
 
 logger = logging.getLogger(__name__)
 
-NO_WORD = -1
 _LOWEST_LOOK_AHEAD = -100.0  # keeps the look-ahead finite for a word whose unigram has probability 0
 
 
@@ -40,7 +41,7 @@ class WordTree(NamedTuple):
     scores: np.ndarray  # all but the language model's score of the word itself
     bounds: np.ndarray  # the most that a branch can gain, with that score
     look_ahead: np.ndarray  # by node, the highest bound of its branches
-    entry_words: np.ndarray  # by entry, the language model's number for its word
+    entry_words: np.ndarray  # by entry, the language model's number for its word, or NO_WORD for silence
     separator: int
     model: NGrams
     lm_weight: float
@@ -52,7 +53,7 @@ class Grammar:
     A hypothesis gains ``log P(spellings) + lm_weight * log P(words) + word_bonus * len(words)``.
 
     Args:
-        lexicon: A `Lexicon`, or the dictionary that one is made from.
+        lexicon: A `Lexicon`, or the dictionary that one is made from. Its optional silence counts as a spelling.
         lm: From `read_arpa`. Words that it lacks score as its ``<unk>``, or are left out if it has none.
             It is an error if most of the lexicon matches it only in another letter case.
         separator: The token between words, for a model of characters. It may also lead, trail and repeat,
@@ -77,23 +78,32 @@ class Grammar:
         self.separator = self.lexicon.separator
         self._word_bonus = word_bonus
         self.lm_weight = float(lm_weight)
-        # An entry is one spelling of one word.
+        # An entry is one spelling of one word, or of the silence, whose word is empty.
         self.words: list[str] = []
         self.spellings: list[tuple[int, ...]] = []
         self.entry_scores: list[float] = []
         _check_vocabulary(self.lexicon.words, self.lm)
         known = {word: number for word in self.lexicon.words if (number := self.lm.number(word)) is not None}
         self._lm_numbers = {normalize(word): number for word, number in known.items()}
+        # The start and each word pay for having no silence after them, and a silence gives that back.
+        silence = self.lexicon.silence
+        self.start_score = 0.0 if silence is None else math.log1p(-self.lexicon.silence_probability)
         for word in known:
-            ending = self.lexicon.ending(word)
-            for tokens, score in self.lexicon.spellings(word).items():
-                if not set(tokens) - {self.separator}:
-                    raise ValueError(f"{word!r} has a spelling that is empty or is only the separator")
-                self.words.append(word)
-                self.spellings.append(tokens + ending)
-                self.entry_scores.append(score + word_bonus)
-        self.entry_words = np.array([known[word] for word in self.words], np.int32)
+            self._add_entries(word, self.lexicon.spellings(word), word_bonus + self.start_score)
+        numbers = [known[word] for word in self.words]
+        if silence is not None:
+            self._add_entries("", silence, math.log(self.lexicon.silence_probability) - self.start_score)
+        self.entry_words = np.array(numbers + [NO_WORD] * (len(self.words) - len(numbers)), np.int32)
         self.tree = self._word_tree()
+
+    def _add_entries(self, word: str, spellings: LogWeights, gain: float) -> None:
+        ending = self.lexicon.ending(word)
+        for tokens, score in spellings.items():
+            if not set(tokens) - {self.separator}:
+                raise ValueError(f"{word or 'the silence'!r} has a spelling that is empty or is only the separator")
+            self.words.append(word)
+            self.spellings.append(tokens + ending)
+            self.entry_scores.append(score + gain)
 
     def check_tokens(self, classes: int, blank: int) -> None:
         """Raise `ValueError` if a spelling has the blank, or a token that is not among ``classes``."""
@@ -106,8 +116,13 @@ class Grammar:
 
     def score(self, entries: Sequence[int]) -> float:
         """The grammar's score of a sequence of entries. An entry is one spelling of one word."""
-        sentence = sentence_score(self.lm.arrays, np.append(self.entry_words.take(np.array(entries, int)), END))
-        return sum(map(self.entry_scores.__getitem__, entries)) + self.lm_weight * sentence
+        numbers = self.entry_words.take(np.array(entries, int))
+        sentence = sentence_score(self.lm.arrays, np.append(numbers[numbers != NO_WORD], END))
+        return self.start_score + sum(map(self.entry_scores.__getitem__, entries)) + self.lm_weight * sentence
+
+    def words_of(self, entries: Sequence[int]) -> list[str]:
+        """The words of a sequence of entries, in which silence and `NO_WORD` have none."""
+        return [self.words[entry] for entry in entries if entry != NO_WORD and self.words[entry]]
 
     def spelled(self, words: Sequence[str]) -> tuple[list[int] | LabelGraph, float]:
         """The sentence's spellings, from the lexicon, and what the language model and the word bonus add to each."""
@@ -118,41 +133,41 @@ class Grammar:
         gain = self.lm_weight * sentence_score(self.lm.arrays, numbers) + self._word_bonus * len(words)
         return self.lexicon.spell(words), gain
 
-    def branches(self, root: int, ways: Iterable[tuple[int, float, int]], first_node: int) -> tuple[list[Branch], int]:
-        """The branches of a prefix tree from ``root`` for each ``(entry, score, target)``, and the next free node.
+    def _branches(self, guesses: Sequence[float]) -> tuple[list[Branch], int]:
+        """The branches of the entries' prefix tree, with a guess at each one's word score, and the number of nodes.
 
         Scores are pushed towards the root, so that a search can tell unlikely words early (LM look-ahead).
         """
         nodes: dict[tuple[int, int], int] = {}
-        best = {root: 0.0}
+        best = {0: 0.0}
         ends = []
-        for entry, score, target in ways:
-            node = root
-            total = score + self.entry_scores[entry]
+        for entry, guess in enumerate(guesses):
+            node = 0
+            total = guess + self.entry_scores[entry]
             for token in self.spellings[entry][:-1]:
-                node = nodes.setdefault((node, token), first_node + len(nodes))
+                node = nodes.setdefault((node, token), len(nodes) + 1)
                 best[node] = max(best.get(node, total), total)
-            ends.append((node, target, entry, total))
+            ends.append((node, entry, total))
         inner = [
             Branch(node, child, token, NO_WORD, best[child] - best[node]) for (node, token), child in nodes.items()
         ]
-        last = [
-            Branch(node, to, self.spellings[entry][-1], entry, total - best[node]) for node, to, entry, total in ends
-        ]
-        return inner + last, first_node + len(nodes)
+        last = [Branch(node, 0, self.spellings[entry][-1], entry, total - best[node]) for node, entry, total in ends]
+        return inner + last, len(nodes) + 1
 
     def _word_tree(self) -> WordTree:
         """The tree of all words. Until a word is complete, its unigram score stands in for its true one."""
-        unigram_scores = self.lm.next_scores(np.array(UNIGRAM_STATE), self.entry_words)
-        guesses = self.lm_weight * np.maximum(unigram_scores, _LOWEST_LOOK_AHEAD)
-        branches, nodes = self.branches(0, ((entry, guess, 0) for entry, guess in enumerate(guesses.tolist())), 1)
+        is_word = self.entry_words != NO_WORD
+        unigram_scores = self.lm.next_scores(np.array(UNIGRAM_STATE), self.entry_words * is_word)
+        guesses = self.lm_weight * np.maximum(unigram_scores, _LOWEST_LOOK_AHEAD) * is_word
+        branches, nodes = self._branches(guesses.tolist())
         if self.separator is not None:
             branches.append(Branch(0, 0, self.separator, NO_WORD, 0.0))
         table = np.array(sorted(branches, key=lambda branch: (branch.source, branch.token)))
         sources, targets, tokens, entries = table[:, :4].T.astype(np.int32, order="C")
         splits = splits_of(np.bincount(sources, minlength=nodes))
         scores = table[:, 4] - np.append(guesses, 0.0)[entries]
-        bounds = scores + np.append(self.lm_weight * self.lm.best_scores()[self.entry_words], 0.0)[entries]
+        best_scores = np.where(is_word, self.lm.best_scores()[self.entry_words], 0.0)
+        bounds = scores + np.append(self.lm_weight * best_scores, 0.0)[entries]
         return WordTree(
             splits=splits,
             root_splits=splits_of(np.bincount(tokens[: splits[1]])),

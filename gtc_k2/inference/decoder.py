@@ -18,8 +18,10 @@ from gtc_k2.decoding.lattice.decoder import LatticeDecoder
 from gtc_k2.decoding.rescoring import label_scores
 from gtc_k2.graphs.batch import Label
 from gtc_k2.graphs.formats.lexicon import read_words
+from gtc_k2.icefall.lang import Lang, read_lang
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.lm.arpa import read_arpa
+from gtc_k2.lm.fst import is_fst_text
 from gtc_k2.lm.ngram import UNKNOWN
 from gtc_k2.text.words import split_units, split_words
 from gtc_k2.tokenizers.base import Tokenizer
@@ -37,13 +39,14 @@ class Decoder:
     def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
         self.tokenizer = recognizer.tokenizer
         self._merge_repeated = recognizer.merge_repeated
-        self._grammar = make_grammar(self.tokenizer, config)
+        self._config = config
+        self._has_words = any((config.lang, config.lexicon, config.words, config.lm))
         self._open_lexicon = OpenLexicon(self.tokenizer)
         self._greedy = partial(greedy_search, merge_repeated=self._merge_repeated)
         self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
         # An utterance that ends while every prefix of the beam is inside a word is searched again.
         self._retry_beam = max(config.beam, _MIN_RETRY_BEAM) if config.method == "beam" else None
-        if config.method == "greedy" and self._grammar is not None:
+        if config.method == "greedy" and self._has_words:
             raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
         if config.method == "beam":
             self._search = partial(
@@ -56,14 +59,26 @@ class Decoder:
                 merge_repeated=self._merge_repeated,
             )
         elif config.method == "lattice":
-            lattice_decoder = LatticeDecoder(
-                self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}),
-                cache_dir=config.cache_dir,
-                search_beam=config.search_beam,
-                output_beam=config.lattice_beam,
-                merge_repeated=self._merge_repeated,
-            )
-            self._search = partial(lattice_decoder.search, nbest=nbest)
+            self._search = partial(self._lattice_decoder().search, nbest=nbest)
+
+    @cached_property
+    def _grammar(self) -> Grammar | None:
+        """The grammar, which a search over ``HLG.pt`` reads only to score texts."""
+        return make_grammar(self.tokenizer, self._config)
+
+    def _lattice_decoder(self) -> LatticeDecoder:
+        config = self._config
+        decoder = partial(
+            LatticeDecoder,
+            cache_dir=config.cache_dir,
+            search_beam=config.search_beam,
+            output_beam=config.lattice_beam,
+            merge_repeated=self._merge_repeated,
+        )
+        lang = _lang(self.tokenizer, config)
+        if lang is not None and lang.has_hlg:
+            return decoder(lang, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
+        return decoder(self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}))
 
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
         """Each utterance's hypotheses. Where a grammar leaves none, the greedy one stands in, with a warning."""
@@ -73,7 +88,7 @@ class Decoder:
             retried = self._search(log_probs[failed], lengths[failed], beam=self._retry_beam)
             for item, hypotheses in zip(failed, retried, strict=True):
                 nbest_lists[item] = hypotheses
-        if self._grammar is None:  # the "words" of a lattice are then only token ids
+        if not self._has_words:  # the "words" of a lattice are then only token ids
             nbest_lists = [[Hypothesis(entry.tokens, entry.score) for entry in nbest] for nbest in nbest_lists]
         if all(nbest_lists):
             return nbest_lists
@@ -101,7 +116,7 @@ class Decoder:
 
     @cached_property
     def _words_by_units(self) -> dict[tuple[str, ...], str]:
-        return {tuple(split_units(word)): word for word in (self._grammar.words if self._grammar else [])}
+        return {tuple(split_units(word)): word for word in (self._grammar.words if self._grammar else []) if word}
 
     def _split_into_words(self, text: str) -> list[str]:
         """The grammar's words in ``text``.
@@ -125,9 +140,19 @@ class Decoder:
 
 
 def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:
-    """The grammar of the settings, if any. Its words are the lexicon's, the word list's or the language model's."""
-    lm = None if config.lm is None else read_arpa(config.lm)
-    if config.lexicon is not None:
+    """The grammar of the settings, if any. Its words are from the lang folder, lexicon, word list or ARPA file."""
+    lang = _lang(tokenizer, config)
+    if lang is None and config.lm is not None and is_fst_text(config.lm):
+        raise ValueError(f"{config.lm} has words as ids, so it needs search.lang, the folder of its words.txt")
+    lm = lang.lm if lang else None if config.lm is None else read_arpa(config.lm)
+    if lang is not None:
+        if lm is None and lang.has_hlg and config.method != "lattice" and config.lm_weight > 0:
+            raise ValueError(
+                f"{config.lang} has a language model only inside its HLG.pt: set search.method=lattice, or give "
+                "its G.fst.txt or ARPA file as search.lm"
+            )
+        lexicon = lang.lexicon
+    elif config.lexicon is not None:
         lexicon = pronunciation_lexicon(config.lexicon, tokenizer)
     elif config.words is not None:
         lexicon = word_list_lexicon(read_words(config.words), config.words, tokenizer)
@@ -138,5 +163,14 @@ def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:
     try:
         return Grammar(lexicon, lm, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
     except ValueError as error:
-        files = " with ".join(str(path) for path in (config.lexicon or config.words, config.lm) if path)
+        files = " with ".join(str(path) for path in (config.lang or config.lexicon or config.words, config.lm) if path)
         raise ValueError(f"{files}: {error}") from None
+
+
+def _lang(tokenizer: Tokenizer, config: SearchConfig) -> Lang | None:
+    """The folder ``search.lang``, in the tokenizer's ids."""
+    if config.lang is None:
+        return None
+    if config.words is not None:
+        raise ValueError("search.lang has its own words, so search.words cannot be set too")
+    return read_lang(config.lang, lm=config.lm, symbols=tokenizer.symbols)

@@ -11,7 +11,8 @@ import numpy as np
 
 from gtc_k2.files import AnyPath
 from gtc_k2.lm.arpa_lines import Rows, Spellings, number_words, parse_lines
-from gtc_k2.lm.ngram import END, NGramModel
+from gtc_k2.lm.back_off import END
+from gtc_k2.lm.ngram import NGramModel
 from gtc_k2.lm.ngram_trie import START, NGramTrie
 from gtc_k2.text.words import normalize
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.lm.ngram import END, UNIGRAM_STATE, NGrams, find_ngram
+from gtc_k2.lm.back_off import END, UNIGRAM_STATE, NGrams, find_ngram
 from gtc_k2.native.jit import inlined, kernel, wide
 
 START = -1  # stands for <s>, which is a history and never a predicted word

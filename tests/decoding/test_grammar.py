@@ -14,8 +14,7 @@ from oracles import assert_close, graph_weights, scores, sequences, spell, torch
 from strategies import seeds
 
 import gtc_k2 as gtc
-from gtc_k2.decoding.lattice import hlg as decoding_graph
-from gtc_k2.decoding.lattice.graph_size import estimated_arcs
+from gtc_k2.decoding.lattice import hlg
 from gtc_k2.lm.bigram import bigram_arpa
 
 # n-gram: (log10 probability, log10 back-off). No back-off route beats a listed n-gram.
@@ -160,7 +159,7 @@ def test_lattices_agree_with_enumeration(lm, separator, seed):
     for item, length in enumerate(lengths):
         expected, actual = enumerated(log_probs[item, :length], separator, 0.7, 0.5), table(lists[item])
         assert actual == pytest.approx({key: expected[key] for key in actual}, abs=2e-4)
-        assert list(actual)[:2] == sorted(expected, key=expected.get, reverse=True)[:2]
+        assert list(actual.values()) == pytest.approx(sorted(expected.values(), reverse=True)[:30], abs=2e-4)
         paths = [
             (
                 log_probs[item, range(length), list(path)].sum().item()
@@ -229,12 +228,13 @@ def test_an_ngram_of_probability_zero_is_never_returned(tmp_path):
     grammar = gtc.Grammar(LEXICON, gtc.read_arpa(tmp_path / "lm"))
     log_probs = (3 * torch.eye(3)[None, [2, 0]]).log_softmax(2)
     (searched,) = gtc.beam_search(log_probs, beam=50, nbest=50, grammar=grammar)
-    (sampled,) = gtc.LatticeDecoder(grammar).search(log_probs, nbest=50)
-    assert sampled
-    assert table(sampled).keys() <= table(searched).keys()
+    (listed,) = gtc.LatticeDecoder(grammar).search(log_probs, nbest=50)
+    assert listed
+    assert table(listed).keys() <= table(searched).keys()
     assert not any(h.words[:1] in (["b"], ["bee"]) for h in searched)
 
 
+@pytest.mark.k2
 @pytest.mark.parametrize("separator", [None, 27])
 def test_a_graph_past_the_limit_is_refused_before_it_is_built(tmp_path, monkeypatch, separator):
     rng = random.Random(0)
@@ -243,11 +243,34 @@ def test_a_graph_past_the_limit_is_refused_before_it_is_built(tmp_path, monkeypa
     (tmp_path / "lm").write_text(bigram_arpa(texts, []))
     lm = gtc.read_arpa(tmp_path / "lm")
     grammar = gtc.Grammar(lexicon, lm, separator=separator)
-    arcs = decoding_graph.decoding_graph(grammar, 0, True, None)[0].num_arcs
-    assert estimated_arcs(grammar, lm.acceptor(grammar.entry_words, 1)) == pytest.approx(arcs, rel=0.05)
+    arcs = gtc.LatticeDecoder(grammar).graph.num_arcs
 
-    monkeypatch.setattr(decoding_graph, "MAX_GRAPH_ARCS", arcs // 2)
-    decoding_graph.decoding_graph(gtc.Grammar({"w0": [1], "w1": [2]}, lm), 0, True, None)  # few words, few histories
-    monkeypatch.delattr(decoding_graph, "_lg_arcs")
+    monkeypatch.setattr(hlg, "MAX_GRAPH_ARCS", 1.25 * arcs)
+    gtc.LatticeDecoder(grammar)
+    monkeypatch.setattr(hlg, "MAX_GRAPH_ARCS", arcs // 2)
+    gtc.LatticeDecoder(gtc.Grammar({"w0": [1], "w1": [2]}, lm))  # few words, few histories
+    monkeypatch.delattr(hlg, "compile_lg")
     with pytest.raises(ValueError, match=f"the limit is {arcs // 2:,}; use the beam search"):
-        decoding_graph.decoding_graph(grammar, 0, True, None)
+        gtc.LatticeDecoder(grammar)
+
+
+@pytest.mark.parametrize("search", ["beam", pytest.param("lattice", marks=pytest.mark.k2)])
+@pytest.mark.parametrize("separator", [None, 3])
+def test_optional_silence_weighs_what_it_does_in_supervision(lm, search, separator):
+    log_probs = scores(1, 5, 5, 2).detach()
+    lexicon = gtc.Lexicon(LEXICON, separator, silence=4, silence_probability=0.3)
+    grammar = gtc.Grammar(lexicon, lm, lm_weight=0.7, word_bonus=0.5)
+    if search == "beam":
+        (hypotheses,) = gtc.beam_search(log_probs, beam=5000, nbest=5000, grammar=grammar)
+    else:
+        (hypotheses,) = gtc.LatticeDecoder(grammar, search_beam=90, output_beam=90).search(log_probs, nbest=5000)
+    for words in [[], ["a"], ["ab"], ["bee", "a"]]:
+        spellings = gtc.spell(words, lexicon).nbest(100)
+        losses = torch_ctc(log_probs.expand(len(spellings), -1, -1), [t for t, _ in spellings], [5] * len(spellings))[0]
+        gain = 0.7 * sentence_score(words) + 0.5 * len(words)
+        pairs = zip(spellings, losses.tolist(), strict=True)
+        expected = {tuple(tokens): weight + gain - loss for (tokens, weight), loss in pairs if loss < math.inf}
+        actual = {tuple(h.tokens): h.score for h in hypotheses if h.words == words}
+        if separator:  # a search also takes extra separators
+            actual = {tokens: actual[tokens] for tokens in expected}
+        assert actual == pytest.approx(expected, abs=2e-4)

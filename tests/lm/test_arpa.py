@@ -4,35 +4,14 @@ import gzip
 import math
 import random
 import unicodedata
-from itertools import product
 
 import pytest
+from language_models import arpa_text, backed_off, random_ngrams
 from oracles import graph_weights, sequences
 
 import gtc_k2 as gtc
 
 SMALL = {("<s>",): (-99, -0.5), ("</s>",): (-0.7, 0), ("a",): (-0.4, -0.2), ("b",): (-0.6, 0), ("a", "b"): (-0.1, 0)}
-
-
-def arpa_text(ngrams):
-    """``ngrams`` is ``{words: (log10 probability, log10 back-off)}``."""
-    orders = [[gram for gram in ngrams if len(gram) == order] for order in range(1, max(map(len, ngrams)) + 1)]
-    lines = ["\\data\\", *(f"ngram {order}={len(grams)}" for order, grams in enumerate(orders, 1))]
-    for order, grams in enumerate(orders, 1):
-        lines += ["", f"\\{order}-grams:", *(f"{ngrams[g][0]}\t{' '.join(g)}\t{ngrams[g][1] or ''}" for g in grams)]
-    return "\n".join([*lines, "", "\\end\\", ""])
-
-
-def backed_off(ngrams, words):
-    longest = max(map(len, ngrams)) - 1
-
-    def after(history, word):
-        if (*history, word) in ngrams:
-            return ngrams[(*history, word)][0]
-        return ngrams.get(history, (0, 0))[1] + after(history[1:], word) if history else -math.inf
-
-    padded = ("<s>", *words, "</s>")
-    return math.log(10) * sum(after(padded[max(0, i - longest) : i], padded[i]) for i in range(1, len(padded)))
 
 
 @pytest.fixture
@@ -46,13 +25,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("seed", range(25))
 def test_any_set_of_ngrams_in_any_order_follows_the_back_off_rule(read, seed):
-    """Contexts and suffixes are missing at random, and some n-grams cross the boundary of a sentence."""
-    rng = random.Random(seed)
-    vocabulary = ["a", "b", "c", "<s>", "</s>"]
-    grams = [gram for order in range(2, 2 + seed % 5) for gram in product(vocabulary, repeat=order)]
-    grams = [(word,) for word in vocabulary] + rng.sample(grams, len(grams) // rng.choice([2, 5, 20]))
-    rng.shuffle(grams)
-    ngrams = {gram: (round(-2 * rng.random(), 6), rng.choice([0, round(rng.uniform(-1, 0.5), 6)])) for gram in grams}
+    ngrams = random_ngrams(seed)
     lm = read(arpa_text(ngrams))
     for words in sequences(["a", "b", "c"], 5):
         assert lm.score(words) == pytest.approx(backed_off(ngrams, words), abs=2e-5)

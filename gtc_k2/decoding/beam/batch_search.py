@@ -6,9 +6,10 @@ import numpy as np
 
 from gtc_k2.decoding.beam.prefix_tree import LM_STATE, PARENT, STEP, WORD_NODE, PrefixTree, branch_gain, field
 from gtc_k2.decoding.beam.prefixes import INVALID, Options, search
-from gtc_k2.decoding.grammar import NO_WORD, WordTree
+from gtc_k2.decoding.grammar import WordTree
 from gtc_k2.graphs.core.traversal import full
-from gtc_k2.lm.ngram import END, next_word
+from gtc_k2.lm.back_off import END, next_word
+from gtc_k2.lm.intersection import NO_WORD
 from gtc_k2.native.jit import helper, kernel
 from gtc_k2.native.threads import next_task, on_team
 
@@ -95,7 +96,7 @@ def _sentence_endings(words: WordTree, tree: PrefixTree, prefixes: np.ndarray, t
                 gain, lm_state = branch_gain(words, lm_state, step)
                 last_steps[count] = step
             nodes[count] = node
-            gains[count] = gain + words.lm_weight * next_word(words.model, lm_state, END)[0]
+            gains[count] = gain + words.lm_weight * next_word(words.model, max(lm_state, ~lm_state), END)[0]
             scores[count] = totals[index] + gains[count]
             count += 1
     return _Endings(nodes[:count], scores[:count], gains[:count], last_steps[:count])

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.decoding.grammar import NO_WORD, WordTree
-from gtc_k2.lm.ngram import next_word
+from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.lm.back_off import next_word
+from gtc_k2.lm.intersection import NO_WORD
 from gtc_k2.native.jit import helper, inlined, wide
 
 # A node's fields. WORD_NODE is its place in the WordTree, and BEAM_INDEX is -1 outside the beam.
@@ -74,8 +75,14 @@ def add_child(tree: PrefixTree, parent: int, step: int, node: int, words: WordTr
 
 @inlined
 def branch_gain(words: WordTree, lm_state: int, branch: int) -> tuple[float, int]:
-    """What a branch adds to the score, and the language model's state after it."""
+    """What a branch adds to the score, and the language model's state after it.
+
+    After a silence the state is stored as its complement, which is negative, so that no second silence follows.
+    """
     if words.entries[branch] == NO_WORD:
         return words.scores[branch], lm_state
-    score, following = next_word(words.model, lm_state, wide(words.entry_words[words.entries[branch]]))
+    word = wide(words.entry_words[words.entries[branch]])
+    if word == NO_WORD:
+        return words.scores[branch] if lm_state >= 0 else -np.inf, ~lm_state
+    score, following = next_word(words.model, max(lm_state, ~lm_state), word)
     return words.scores[branch] + words.lm_weight * score, following

@@ -9,9 +9,10 @@ import torch
 
 from gtc_k2.decoding.beam.batch_search import NBestArrays, Utterances, search_batch
 from gtc_k2.decoding.beam.prefixes import INVALID, Options
-from gtc_k2.decoding.grammar import NO_WORD, Grammar
+from gtc_k2.decoding.grammar import Grammar
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score, search_inputs
 from gtc_k2.decoding.rescoring import rescore
+from gtc_k2.lm.intersection import NO_WORD
 from gtc_k2.native.openmp import fork_safe
 from gtc_k2.native.threads import share_tasks
 
@@ -90,5 +91,6 @@ def _hypothesis(results: NBestArrays, item: int, rank: int, grammar: Grammar | N
     entries = grammar.tree.entries.take(steps).tolist()
     last = results.steps.item(item, rank, size)
     entries.append(NO_WORD if last < 0 else grammar.tree.entries.item(last))
-    words = [grammar.words[entry] for entry in entries if entry != NO_WORD]
-    return Hypothesis(grammar.tree.tokens.take(steps).tolist(), score, words, results.grammar_scores.item(item, rank))
+    tokens = grammar.tree.tokens.take(steps).tolist()
+    grammar_score = results.grammar_scores.item(item, rank) + grammar.start_score
+    return Hypothesis(tokens, score + grammar.start_score, grammar.words_of(entries), grammar_score)

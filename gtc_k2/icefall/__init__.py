@@ -1,0 +1,1 @@
+"""The files of an icefall recipe: its lang folder, and FSAs saved with ``torch.save``."""
