@@ -1,165 +1,131 @@
-"""The command that turns transcript files into confusion networks, FSAs and pictures."""
+"""The command that merges transcripts into a manifest, confusion networks, FSAs and pictures."""
 
 import json
-import math
-from collections import Counter
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
+from click.core import ParameterSource
 
-from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, Command, json_option
-from gtc_k2.files import atomic, check_outputs, write_text
-from gtc_k2.progress import progress_bar
+from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, SOURCE, Command, json_option
+from gtc_k2.cli.graph_outputs import Output
 
-if TYPE_CHECKING:
-    from gtc_k2.graphs.builders.word_graph import WordGraph
-    from gtc_k2.graphs.confusion import ConfusionNetwork
-
-_ACCEPTORS = ".fst.txt", ".k2.txt"
-_CORPORA = ".txt", ".sau"
-_PLOTS = ".png", ".pdf", ".svg"
-_DRAWING = ".dot"
+_TRAINING_SETTINGS = {"scale": "labels.scale", "prune": "labels.prune", "unweighted": "labels.weighted=false"}
 
 
 @click.command(cls=Command)
-@click.argument("files", nargs=-1, required=True, type=EXISTING_FILE)
+@click.argument("sources", nargs=-1, required=True, type=SOURCE)
 @click.option("--output", required=True, type=NEW_FILE, help="Its ending chooses the format; see above.")
+@click.option("--cuts", type=SOURCE, help="A manifest of the utterances to label.")
+@click.option(
+    "--weight", "weights", multiple=True, metavar="[NAME=]NUMBER", help="For each SOURCE in order, or by name."
+)
+@click.option("--model", "models", multiple=True, metavar="NAME=MODEL", help="Records which model wrote a source.")
+@click.option("--characters", is_flag=True, help="Align characters and not words, as for OCR.")
+@click.option("--spoken/--as-written", default=None, help="Compare spoken forms. Default: where that is needed.")
+@click.option("--language", help="In which numbers are read. Default: that of the cuts, or else English.")
 @click.option("--utterance", help="The one utterance to write; an FSA or a picture holds only one.")
-@click.option("--nbest", is_flag=True, help="FILE holds N-best lists, as JSON Lines or Kaldi-style text.")
-@click.option("--scores", type=EXISTING_FILE, help="The log scores of Kaldi-style lists.")
-@click.option("--costs", type=EXISTING_FILE, help="Their costs, which are negative log scores.")
-@click.option("--weight", "weights", multiple=True, type=float, help="One for each FILE, in order.")
+@click.option("--nbest", is_flag=True, help="The first SOURCE, or one for each file of scores, is Kaldi N-best text.")
+@click.option("--scores", multiple=True, type=EXISTING_FILE, help="The log scores of Kaldi-style lists.")
+@click.option("--costs", multiple=True, type=EXISTING_FILE, help="Their costs, which are negative log scores.")
 @click.option("--scale", default=1.0, show_default=True, help="Multiplies the scores of N-best lists.")
 @click.option("--prune", default=0.0, show_default=True, help="Drops entries below this probability.")
 @click.option("--unweighted", is_flag=True, help="Give every entry the weight 1.")
-@click.option("--reference", type=EXISTING_FILE, help="Print error rates and density against this text.")
+@click.option("--reference", type=SOURCE, help="Print error rates and density against this text.")
 @json_option
 def graph(
-    files: list[Path],
+    sources: list[Path],
     output: Path,
+    cuts: Path | None,
+    weights: list[str],
+    models: list[str],
+    characters: bool,
+    spoken: bool | None,
+    language: str | None,
     utterance: str | None,
     nbest: bool,
-    scores: Path | None,
-    costs: Path | None,
-    weights: list[float],
+    scores: list[Path],
+    costs: list[Path],
     scale: float,
     prune: float,
     unweighted: bool,
     reference: Path | None,
     as_json: bool,
 ) -> None:
-    """Align the transcripts of several FILES word by word. Each is a manifest, Kaldi text, trn, STM or CTM.
+    """Merge the transcripts of several SOURCES into a confusion network for each utterance.
+
+    A source is Whisper's JSON, SRT, WebVTT, CTM, STM, Kaldi text, trn, N-best lists, a manifest, a table of id, source
+    and text, or a folder with a file for each recording.
 
     \b
+    .jsonl .jsonl.gz a manifest for `gtc-k2 train`, which needs --cuts
     .sau             Kaldi sausages
     .txt             the consensus, as Kaldi text
     .fst.txt .k2.txt an OpenFst or k2 acceptor, with its words in .syms beside it
     .png .pdf .svg   a plot of the slots
     .dot             a Graphviz drawing
 
-    A single FILE may hold alternations, { a / b }, which go to an acceptor or a drawing.
-
     \b
+    gtc-k2 graph whisper/ subtitles/ pseudo.jsonl.gz --cuts cuts.jsonl.gz --output merged.jsonl.gz
     gtc-k2 graph ann.txt bob.txt asr.txt --weight 2 --weight 2 --weight 1 --output all.sau
     """
-    from gtc_k2.skipping import skipped_file
+    target = Output(output)
+    target.check([*sources, *scores, *costs, cuts, reference])
+    if target.is_manifest:
+        _check_manifest_options(cuts)
+    if (scores or costs) and (not nbest or (scores and costs) or len(scores or costs) > len(sources)):
+        raise ValueError("give either --scores or --costs, only with --nbest, and at most once for each source")
 
-    endings = [*_ACCEPTORS, *_CORPORA, *_PLOTS, _DRAWING]
-    ending = next((ending for ending in endings if output.name.lower().endswith(ending)), None)
-    if ending is None:
-        raise ValueError(f"{output} must end in one of {', '.join(endings)}")
-    symbol_table = output.with_name(output.name[: -len(ending)] + ".syms")
-    outputs = [output, skipped_file(output), symbol_table if ending in _ACCEPTORS else None]
-    check_outputs(outputs, [*files, scores, costs, reference])
-    if (scores or costs) and (not nbest or (scores and costs)):
-        raise ValueError("give either --scores or --costs, and only with --nbest")
-    if nbest and (len(files) > 1 or weights):
-        raise ValueError("--nbest takes one file and no --weight")
-    if weights and not (any(weights) and all(0 <= weight < math.inf for weight in weights)):
-        raise ValueError("each --weight must be a finite number, 0 or more, and one must be above 0")
+    from gtc_k2.data.sources.by_cut import CutIndex, group_by_cut
+    from gtc_k2.data.sources.by_id import group_by_id
+    from gtc_k2.data.sources.inputs import load_sources
+    from gtc_k2.data.sources.merge import Merged, MergeOptions, read_cuts
+    from gtc_k2.data.transcripts.files import read_transcripts
+    from gtc_k2.data.transcripts.readers.lists import read_lists
 
-    from gtc_k2.data.transcripts.files import write_texts
-    from gtc_k2.graphs.confusion import ConfusionNetwork
-    from gtc_k2.graphs.formats.nbest import read_nbest
-    from gtc_k2.graphs.formats.sausages import RESERVED_WORDS, write_sausages
-    from gtc_k2.scoring import voting
-    from gtc_k2.scoring.network_quality import quality
+    utterances = [] if cuts is None else read_cuts(cuts)
+    index = CutIndex(utterances)
+    score_files = (scores or costs or [None]) if nbest else []
+    lists = [read_lists(path, file, bool(costs)) for path, file in zip(sources, score_files, strict=False)]
+    inputs = load_sources(
+        [*lists, *sources[len(lists) :]], _weights(weights), _by_name(models, "--model"), index.names()
+    )
+    references = None if reference is None else read_transcripts(reference)
+    grouped = group_by_id(inputs, references) if cuts is None else group_by_cut(inputs, index, references)
+    if not grouped.parts or (utterance is not None and utterance not in grouped.parts):
+        raise ValueError(f"{cuts or ', '.join(map(str, sources))}: there is no utterance {utterance or 'at all'}")
+    target.check_count(len(grouped.parts) if utterance is None else 1)
 
-    sources, references = _read([] if nbest else files, reference)
-    if nbest:
-        corpus = voting.from_lists(read_nbest(files[0], scores or costs, costs=bool(costs)))
-    else:
-        corpus = voting.from_texts(sources, weights or [1.0] * len(files))
-    if not corpus or (utterance is not None and utterance not in corpus):
-        raise ValueError(f"{', '.join(map(str, files))}: there is no utterance {utterance or 'at all'}")
-    names = list(corpus) if utterance is None else [utterance]
-    if len(names) > 1 and ending not in _CORPORA:
-        raise ValueError(f"a {ending} file holds one utterance, and there are {len(names)}; choose with --utterance")
-
-    needs_slots = reference is not None or ending in _CORPORA + _PLOTS
-    reserved_words = RESERVED_WORDS if ending == ".sau" else ()
-    labels, skipped = voting.vote(corpus, progress_bar("aligning", names), scale, prune, needs_slots, reserved_words)
-    networks = {name: label for name, label in labels.items() if isinstance(label, ConfusionNetwork)}
-    if utterance is not None:
-        references = {name: text for name, text in references.items() if name == utterance}
-    report = {} if reference is None else quality(networks, references)
-    if ending == ".txt":
-        write_texts(output, {name: corpus[name].consensus_text(network, scale) for name, network in networks.items()})
-    else:
-        if unweighted:
-            networks = {name: network.unweighted() for name, network in networks.items()}
-        if ending == ".sau":
-            write_sausages(output, networks)
-        elif ending in _PLOTS:
-            _write_plot(output, networks[names[0]], names[0])
-        else:
-            _write_graph(output, ending, voting.word_graph((labels | networks)[names[0]]), symbol_table)
-    skipped.report(output)
+    options = MergeOptions(characters, spoken, language, scale, prune, target.reserved_words, utterance)
+    merged = Merged(grouped, options, utterances, for_training=target.is_manifest)
+    report = {} if reference is None else merged.quality(grouped.references)
+    target.write(merged, utterances, unweighted)
+    merged.skipped.report(output)
     if as_json:
-        click.echo(json.dumps({"utterances": len(labels)} | report))
+        estimates = {"estimated error rates": merged.error_rates} if merged.error_rates else {}
+        click.echo(json.dumps({"utterances": len(merged.names), **report, **estimates}))
     elif report:
         click.echo(", ".join(f"{name} {value:.2f}" for name, value in report.items()))
 
 
-def _read(files: list[Path], reference: Path | None) -> tuple[list[Mapping[str, str | None]], dict[str, str]]:
-    """Each source's texts and the references, under the same names."""
-    from gtc_k2.data.transcripts.files import read_transcripts
-    from gtc_k2.data.transcripts.pairing import by_shared_names, check_ignored_segments, no_shared_names
-
-    transcripts = [read_transcripts(path, hypotheses=True) for path in files]
-    if reference is None:
-        sources = by_shared_names(transcripts)
-        references: Mapping[str, str | None] = {}
-    else:
-        reference_transcripts = read_transcripts(reference)
-        check_ignored_segments(reference_transcripts, transcripts)
-        *sources, references = by_shared_names([*transcripts, reference_transcripts])
-    voters = Counter(name for texts in sources for name in texts)
-    for index, texts in enumerate(sources if len(sources) > 1 else []):
-        if all(voters[name] == 1 for name in texts):
-            pair = index, 0 if index else 1
-            raise ValueError(no_shared_names([transcripts[i] for i in pair], [sources[i] for i in pair]))
-    return sources, {name: text for name, text in references.items() if text is not None}
+def _check_manifest_options(cuts: Path | None) -> None:
+    if cuts is None:
+        raise ValueError("a manifest needs the audio: give --cuts, which `gtc-k2 prepare` makes from a folder of audio")
+    for option, setting in _TRAINING_SETTINGS.items():
+        if click.get_current_context().get_parameter_source(option) is not ParameterSource.DEFAULT:
+            raise ValueError(f"a manifest keeps every alternative, so leave out --{option} and train with {setting}")
 
 
-def _write_plot(output: Path, network: "ConfusionNetwork", title: str) -> None:
-    from gtc_k2.plotting import plot_network
+def _weights(typed: list[str]) -> list[float] | dict[str, float] | None:
+    named = _by_name(typed, "--weight") if any("=" in weight for weight in typed) else None
+    try:
+        return {name: float(weight) for name, weight in named.items()} if named else [*map(float, typed)] or None
+    except ValueError:
+        raise ValueError(f"each --weight must be a number or NAME=NUMBER, not {' '.join(typed)}") from None
 
-    with atomic(output) as temporary:
-        plot_network(network, title=title).savefig(temporary, dpi=150)
 
-
-def _write_graph(output: Path, ending: str, label: "WordGraph", symbol_table: Path) -> None:
-    from gtc_k2.graphs.formats import fst_text
-
-    # Word 0 trades its id with a blank behind the last word, which leaves 0 to epsilon.
-    blank = len(label.words)
-    if ending == _DRAWING:
-        write_text(output, label.graph.draw(label.words).source)
-    elif ending == ".fst.txt":
-        fst_text.write_openfst(output, label.graph, symbols=label.words, symbol_table=symbol_table, blank=blank)
-    else:
-        fst_text.write_symbols(symbol_table, label.graph, label.words, blank=blank)
-        fst_text.write_k2_text(output, label.graph, blank=blank)
+def _by_name(typed: list[str], option: str) -> dict[str, str]:
+    pairs = [entry.partition("=") for entry in typed]
+    for name, _, value in pairs:
+        if not (name and value):
+            raise ValueError(f"{option} {name}: expected NAME=VALUE, with the name of a source")
+    return {name: value for name, _, value in pairs}

@@ -27,6 +27,9 @@ from gtc_k2.scoring.error_rates import count_errors
         ("u1 from 3.50 4.20 dollars\n", {"u1": "from 3.50 4.20 dollars"}),
         ("u1 text\nu2 yes, text, no\n", {"u1": "text", "u2": "yes, text, no"}),
         ("Lee,Ann-1 yes\nLee,Ann-2 no\n", {"Lee,Ann-1": "yes", "Lee,Ann-2": "no"}),
+        ("id,text\nu1,yes please\n", {"u1": "yes please"}),
+        ("utt_id\ttranscript\nu1\tyes please\n", {"u1": "yes please"}),
+        ("Results\nclient_id\tpath\tsentence\nc1\ta.mp3\tyes please\n", {"a.mp3": "yes please"}),
     ],
 )
 def test_texts_that_resemble_another_format(tmp_path, text, expected):
@@ -49,13 +52,9 @@ def test_texts_that_resemble_another_format(tmp_path, text, expected):
         ("1\n00:00:01,000 --> 00:00:02,000\nyes\n", "subtitles"),
         ("WEBVTT\n\n00:01.000 --> 00:02.000\nyes\n", "subtitles"),
         ('File type = "ooTextFile"\nObject class = "TextGrid"\n', "TextGrid"),
-        ('{"text": " yes", "segments": [], "language": "en"}', "Whisper"),
-        ('{\n  "language": "en",\n  "segments": []\n}', "JSON"),
+        ('{"segments": [{"start": 0, "end": 1, "text": " yes"}]}', "has times"),
         ('{"audio_filepath": "a.wav", "text": "yes"}\n', "NeMo"),
-        ("id,text\nu1,yes please\n", "table"),
-        ("utt_id\ttranscript\nu1\tyes please\n", "table"),
         ("ID TEXT\nu1 yes please\n", "table"),
-        ("Results\nclient_id\tpath\tsentence\nc1\ta.mp3\tyes please\n", "table"),
         ("name of clip\twhat was said\nu1\tyes please\nu2\tno\n", "table"),
         ("u1\tann\tyes please\nu2\tbob\tno\n", "table"),
         ("0.0\t1.5\tyes\n1.5\t2.0\tno\n", "table"),
@@ -69,7 +68,7 @@ def test_other_formats_are_never_read_as_kaldi_text(tmp_path, text, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [('{"text": " a", "segments": []}', "Whisper"), ('{"audio_filepath": "a"}', "NeMo")]
+    ("text", "cause"), [('{"size": 3}', "neither a recogniser's result"), ('{"audio_filepath": "a"}', "NeMo")]
 )
 def test_other_json_is_not_taken_for_a_manifest(tmp_path, text, cause):
     (tmp_path / "text.json").write_text(text)

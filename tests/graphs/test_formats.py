@@ -142,7 +142,7 @@ def test_lexicons(tmp_path):
     ("read", "text", "message"),
     [
         (gtc.read_openfst, "0 1 2\n0 x 2", "expected a state, not 'x'"),
-        (gtc.read_openfst, "0 1 2 2 0\n1 2 2 3 0", "labels differ"),
+        (gtc.read_openfst, "0 1 2 2 0\n1 2 2 x 0", "expected a label id"),
         (gtc.read_openfst, "0 1 2\n1 0,5", "expected a cost"),
         (gtc.read_openfst, "0 1 2\n1 2 two", "no symbol table"),
         (gtc.read_openfst, "\n0 1 3 3\n1", "acceptor=True or False"),
@@ -219,4 +219,5 @@ def test_the_graph_command_on_lists_and_alternations(tmp_path):
     (tmp_path / "typed").write_text("u a { b c / @ } *\n")
     command("graph", tmp_path / "typed", "--output", tmp_path / "u.fst.txt")
     assert gtc.read_symbols(tmp_path / "u.syms").keys() >= {"a", "b", "c", "<wildcard>"}
-    assert "has alternations" in command("graph", tmp_path / "typed", "--output", tmp_path / "u.sau", fails=True)
+    command("graph", tmp_path / "typed", "--output", tmp_path / "u.txt")
+    assert (tmp_path / "u.txt").read_text() == "u a b c <*>\n"

@@ -90,8 +90,9 @@ def test_the_oracle_of_a_reference_with_alternations_is_that_of_enumeration():
         assert report["oracle WER"] * words == pytest.approx(100 * least * report["density"])
 
 
-@pytest.mark.parametrize("bad", ["{ a / b", "{ a / b }"])
-def test_a_bad_utterance_is_named_and_many_end_the_command(tmp_path, bad):
+def test_a_bad_utterance_is_named_and_many_end_the_command(tmp_path):
+    bad = "{ a / b"
+
     def source(bad_ones):
         return "".join(f"u{number} {bad if number < bad_ones else 'a'}\n" for number in range(40))
 

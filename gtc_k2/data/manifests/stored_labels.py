@@ -9,6 +9,7 @@ from typing import Literal, TypedDict, cast
 import torch
 from lhotse import SupervisionSegment
 
+from gtc_k2.data.transcripts.contents import UNKNOWN_MODEL as UNKNOWN_MODEL
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.files import check_version
 from gtc_k2.graphs.algorithms.trimming import trim
@@ -22,7 +23,6 @@ from gtc_k2.tokenizers.base import Tokenizer
 
 FIELD = "gtc"
 VERSION = 2
-UNKNOWN_MODEL = "unknown"
 
 
 class _Transcript(TypedDict):
@@ -67,6 +67,7 @@ class StoredLabels(TypedDict, total=False):
     tokenizer: str  # the fingerprint of the tokenizer that the token ids belong to
     original_text: str | None  # the supervision's text before pseudo-labelling
     consensus: str  # the text that the merged sources vote for
+    network: dict[str, object]  # their confusion network, with probabilities that were estimated over the corpus
     unit: Literal["character"]  # what the alternatives are aligned by, if not by words
 
 
@@ -257,7 +258,7 @@ def with_field(supervision: SupervisionSegment, **content: object) -> Supervisio
 
 def _lowest_version(stored: StoredLabels) -> int:
     """1 unless a release that knows only version 1 would train on something else than is meant."""
-    needs_version_2 = "unit" in stored or any(
+    needs_version_2 = bool({"unit", "network"} & stored.keys()) or any(
         "weight" in entry or "reliability" in entry or ("model" in entry and "tokens" not in entry)
         for entry in stored.get("alternatives", [])
     )

@@ -1,66 +1,87 @@
-"""Transcript files: Lhotse manifests, Kaldi text, trn, STM and CTM. docs/scoring.md describes them."""
+"""Reads a file or a folder of transcripts, in any format. docs/scoring.md and docs/merging.md describe them.
+
+Manifests, tables and N-best lists need torch and Lhotse, which are slow to import. So their readers are imported
+where they are called, and plain text does without them.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import TYPE_CHECKING, Literal, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from gtc_k2.data.transcripts.formats import (
-    HEAD_LINES,
-    TextFormat,
-    id_likeness,
-    refuse_other_json,
-    split_trn,
-    text_format,
-)
-from gtc_k2.data.transcripts.time_marks import Channel, Segment, channel_of, in_time_order, read_ctm, read_stm
-from gtc_k2.files import AnyPath, is_manifest, numbered_lines, split_key, write_text
+from gtc_k2.data.transcripts.contents import Transcripts, file_id, joined, of_recording, unique
+from gtc_k2.data.transcripts.formats import id_likeness, is_lhotse_manifest, signed_format, split_trn, text_format
+from gtc_k2.data.transcripts.readers.captions import without_descriptions
+from gtc_k2.data.transcripts.readers.folders import PLAIN_ENDINGS, starts_with_ids, transcript_files
+from gtc_k2.data.transcripts.readers.json_files import read_json_sources
+from gtc_k2.data.transcripts.readers.subtitles import read_subtitles
+from gtc_k2.data.transcripts.time_marks import read_ctm, read_stm
+from gtc_k2.files import AnyPath, ending, numbered_lines, split_key, write_text
+from gtc_k2.text.words import join_units
 
 if TYPE_CHECKING:
     from lhotse.cut import Cut
 
-_Text = TypeVar("_Text")
-
-
-@dataclass(frozen=True)
-class Transcripts:
-    """What one file holds. STM and CTM have no utterance ids, and Kaldi text and trn have no times."""
-
-    path: AnyPath
-    format: TextFormat | Literal["manifest"]
-    texts: Mapping[str, str | None] = field(default_factory=dict)  # by utterance id; None if it has no transcript
-    channels: Mapping[Channel, Sequence[Segment]] = field(default_factory=dict)
-
-    @property
-    def is_timed(self) -> bool:
-        """Whether its text is known only by recording and time."""
-        return self.format in ("stm", "ctm")
-
 
 def read_transcripts(path: AnyPath, *, hypotheses: bool = False) -> Transcripts:
-    """Read any transcript file. With ``hypotheses``, a manifest gives its pseudo-labels and not its original text."""
-    if is_manifest(path):
-        return _read_manifest(path, hypotheses)
+    """Read one text for each utterance. With ``hypotheses``, a manifest gives its pseudo-labels, not its original."""
+    if _is_manifest(Path(path)):
+        from gtc_k2.data.manifests.io import read_items
+        from gtc_k2.data.transcripts.readers.lists import manifest_transcripts
+
+        return manifest_transcripts(path, read_items(path, allow_commands=True), hypotheses)  # no audio is read
+    first, *others = read_sources(path)
+    if others:
+        raise ValueError(f"{path} holds {len(others) + 1} sources; give only one, or merge them with `gtc-k2 graph`")
+    return first
+
+
+def read_sources(path: AnyPath, recording: str | None = None) -> list[Transcripts]:
+    """Read each source of a file or a folder. Only tables and manifests can hold more than one.
+
+    If the file is known to be about one ``recording``, it gets that id, and a ``.txt`` file may be plain text.
+    """
+    if _is_manifest(Path(path)):
+        from gtc_k2.data.manifests.io import read_items
+        from gtc_k2.data.transcripts.readers.lists import manifest_sources
+
+        return manifest_sources(path, read_items(path, allow_commands=True))
+    if Path(path).is_dir():
+        return _folder_sources(Path(path))
     lines = [(location, line) for location, line in numbered_lines(path) if not line.startswith(";;")]
-    kind = text_format(path, [line for _, line in lines])
+    texts = [line for _, line in lines]
+    if recording is not None and ending(path) in PLAIN_ENDINGS and signed_format(path, texts) is None:
+        if starts_with_ids(Path(path), texts):
+            return [Transcripts(path, "kaldi", unique(_kaldi_entries(lines)))]
+        return [of_recording(path, "kaldi", recording, join_units(filter(None, map(without_descriptions, texts))))]
+    recording = file_id(path) if recording is None else recording
+    kind = text_format(path, texts)
+    if kind == "table":
+        from gtc_k2.data.transcripts.readers.tables import read_table
+
+        return read_table(path, recording)
+    if kind == "json":
+        return read_json_sources(path, recording)
+    if kind == "subtitles":
+        return [of_recording(path, kind, recording, read_subtitles(path))]
     if kind in ("stm", "ctm"):
-        return Transcripts(path, kind, channels=read_stm(lines) if kind == "stm" else read_ctm(lines))
-    return Transcripts(path, kind, _unique(_trn_entries(lines) if kind == "trn" else _kaldi_entries(lines)))
+        return [Transcripts(path, kind, channels=read_stm(lines) if kind == "stm" else read_ctm(lines))]
+    return [Transcripts(path, kind, unique(_trn_entries(lines) if kind == "trn" else _kaldi_entries(lines)))]
 
 
 def read_texts(path: AnyPath) -> dict[str, str]:
     """The texts by utterance id of a manifest, of lines of ``id word ...``, or of lines of ``word ... (id)``."""
     transcripts = read_transcripts(path)
     if transcripts.is_timed:
-        raise ValueError(f"{path} is {transcripts.format.upper()}, which has no utterance ids")
+        kind = transcripts.format.upper() if transcripts.format in ("stm", "ctm") else transcripts.format
+        raise ValueError(f"{path} has times ({kind}), and no utterance ids")
     return by_name((str(path), name, text) for name, text in transcripts.texts.items())
 
 
 def read_written_texts(path: AnyPath) -> dict[str, str]:
     """Read back what `write_texts` wrote, whichever other format its words may resemble."""
     lines = list(numbered_lines(path))
-    return _unique(_kaldi_entries(lines, ids_end_at_tabs=all("\t" in line for _, line in lines)))
+    return unique(_kaldi_entries(lines, ids_end_at_tabs=all("\t" in line for _, line in lines)))
 
 
 def write_texts(path: AnyPath, texts: Mapping[str, str]) -> None:
@@ -71,7 +92,7 @@ def write_texts(path: AnyPath, texts: Mapping[str, str]) -> None:
 
 def reference_texts(cuts: Iterable["Cut"]) -> dict[str, str]:
     """The reference transcripts by supervision id."""
-    from gtc_k2.data.manifests.stored_labels import reference_text  # slow to import, and plain text does without it
+    from gtc_k2.data.manifests.stored_labels import reference_text
 
     return by_name(
         (f"cut {cut.id}", supervision.id, reference_text(supervision))
@@ -89,16 +110,23 @@ def by_name(entries: Iterable[tuple[str, str, str | None]]) -> dict[str, str]:
                 raise ValueError(f"{location}: utterance {name} has no transcript")
             yield location, name, text
 
-    return _unique(transcribed())
+    return unique(transcribed())
 
 
-def _unique(entries: Iterable[tuple[str, str, _Text]]) -> dict[str, _Text]:
-    texts = {}
-    for location, name, text in entries:
-        if name in texts:
-            raise ValueError(f"{location}: utterance {name} appears twice")
-        texts[name] = text
-    return texts
+def _is_manifest(path: Path) -> bool:
+    if not path.is_dir():
+        return is_lhotse_manifest(path)
+    from gtc_k2.data.manifests.shar import is_shar
+
+    return is_shar(path)
+
+
+def _folder_sources(folder: Path) -> list[Transcripts]:
+    parts = defaultdict(list)
+    for recording, path in transcript_files(folder).items():
+        for number, part in enumerate(read_sources(path, recording)):
+            parts[part.source.get("name", number), part.format == "manifest"].append(part)
+    return [joined(folder, members) for members in parts.values()]
 
 
 def _kaldi_entries(lines: Sequence[tuple[str, str]], ids_end_at_tabs: bool = False) -> Iterator[tuple[str, str, str]]:
@@ -119,40 +147,3 @@ def _trn_entries(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, str, s
             raise ValueError(f"{location}: a trn line ends in its id, in parentheses")
         name, text = parts
         yield location, name, text.removeprefix("<s>").removesuffix("</s>").strip()
-
-
-def _read_manifest(path: AnyPath, hypotheses: bool) -> Transcripts:
-    refuse_other_json(path, [line for _, line in islice(numbered_lines(path), HEAD_LINES)])
-
-    from lhotse import MonoCut, MultiCut, SupervisionSegment  # slow to import, and plain text does without it
-
-    from gtc_k2.data.manifests.io import read_items
-    from gtc_k2.data.manifests.stored_labels import hypothesis_text, reference_text
-
-    entries: list[tuple[str, str, str | None]] = []
-    channels = defaultdict(list)
-    seen = set()
-    has_times = True
-    for location, item in read_items(path, allow_commands=True):  # no audio is read
-        supervisions = [item] if isinstance(item, SupervisionSegment) else getattr(item, "supervisions", [])
-        if not supervisions:
-            entries.append((location, item.id, None))
-        for supervision in supervisions:
-            try:
-                text = hypothesis_text(supervision) if hypotheses else reference_text(supervision)
-                if not (isinstance(supervision.id, str) and isinstance(text, str | None)):
-                    raise ValueError("a supervision's id and text must be strings")
-                start = supervision.start + (0 if item is supervision else item.start)
-                segment = Segment(start, float(supervision.duration), text, supervision.id)
-                number = supervision.channel[0] if isinstance(supervision.channel, list) else supervision.channel
-                channel = channel_of(str(supervision.recording_id), str(number + 1))
-            except (ValueError, TypeError, IndexError) as error:  # Lhotse checks no types
-                raise ValueError(f"{location}: {error}") from None
-            # Cuts of overlapping speech list a supervision in each cut that it reaches into.
-            identity = supervision.id, text, channel, round(start, 2)
-            if identity not in seen:
-                seen.add(identity)
-                entries.append((location, supervision.id, text))
-                channels[channel].append(segment)
-        has_times &= isinstance(item, (SupervisionSegment, MonoCut, MultiCut))  # a mixed cut has times of its own
-    return Transcripts(path, "manifest", _unique(entries), in_time_order(channels) if has_times else {})

@@ -2,16 +2,25 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Literal
 
-from gtc_k2.files import AnyPath, ending
+from gtc_k2.files import AnyPath, ending, is_manifest, numbered_lines
 
-TextFormat = Literal["kaldi", "trn", "stm", "ctm"]
+TextFormat = Literal["kaldi", "trn", "stm", "ctm", "subtitles", "json", "table"]
 
 HEAD_LINES = 6  # where a signature or a table's header is looked for
+_MANIFEST_LINES = 20  # enough for the first entry of indented JSON
+COLUMN_PREFIX = re.compile(r"^(?:input|output|assignment):", re.I)  # in the results of the crowd platform Toloka
 
-_BY_ENDING: dict[str, TextFormat] = {".trn": "trn", ".stm": "stm", ".ctm": "ctm"}
-_READABLE = "give Kaldi text, trn, STM, CTM or a Lhotse manifest"
+_BY_ENDING: dict[str, TextFormat] = {
+    ".trn": "trn",
+    ".stm": "stm",
+    ".ctm": "ctm",
+    ".srt": "subtitles",
+    ".vtt": "subtitles",
+}
+_READABLE = "give Kaldi text, trn, STM, CTM, SRT, WebVTT, Whisper's JSON, a table or a Lhotse manifest"
 
 _TIME = r"[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _TIMED_LINES: dict[TextFormat, re.Pattern[str]] = {
@@ -23,19 +32,20 @@ _TIMED_LINES: dict[TextFormat, re.Pattern[str]] = {
 _TRN_ID = re.compile(rf"\(\s*([^\s()]+)(?:\s+{_TIME})?\s*\)\s*$")  # Sphinx puts a score after the id
 
 _NOT_LHOTSE = '(?!.*"(?:recording_id|supervisions)")'  # custom fields may have any name
-_JSON_SIGNATURES = {
+_JSON = re.compile(r'(?:\[\s*)?\{\s*"[^"]*"\s*:')
+_SUBTITLES = re.compile(r"\AWEBVTT|\d:\d\d[.,]\d+\s*-->\s*\d+:\d\d")
+_LHOTSE_KEY = re.compile(r'"(?:recording_id|supervisions|sources|tracks)"\s*:')
+_REFUSED = {
     "a NeMo manifest, which `gtc-k2 prepare` converts": rf'\A{_NOT_LHOTSE}[\[{{].*"audio_filepath"\s*:',
-    "a recogniser's JSON, such as Whisper's": rf'\A{_NOT_LHOTSE}\{{\s*"(?:text|segments|transcription)"\s*:',
-}
-_TEXT_SIGNATURES = {
-    "JSON, which is read only as a Lhotse manifest named .jsonl or .json": r'\A(?:\[\s*)?\{\s*"[^"]*"\s*:',
-    "subtitles (SRT or WebVTT)": r"\AWEBVTT|\d:\d\d[.,]\d+ *--> *\d+:\d\d",
+    "SubStation subtitles": r"\A\[Script Info\]",
     "a Praat TextGrid": r'\A(?:File type = )?"ooTextFile',
     "an HTK master label file": r"\A#!MLF!#",
     "RTTM": r"\A(?:SPEAKER|SPKR-INFO|LEXEME)\s[^\n]*<NA>",
     "XML": r"\A<\?xml",
 }
-_ID_COLUMN = re.compile(r"(?:utt|utterance|segment|audio|wav|file|clip)?[ _-]?(?:id|name|path|filepath|filename|key)?")
+_ID_COLUMN = re.compile(
+    r"(?:utt|utterance|segment|audio|wav|file|clip|task)?[ _-]?(?:id|name|path|filepath|filename|key)?"
+)
 _TEXT_COLUMN = re.compile(
     r"(?:\w+[ _])?(?:text|transcript|transcription|sentence|words|wrd|label|hyp|hypothesis|ref|reference|prediction)"
 )
@@ -43,22 +53,38 @@ _TEXT_COLUMN = re.compile(
 
 def text_format(path: AnyPath, lines: Sequence[str]) -> TextFormat:
     """The format of a file with these lines, comments left out. One that is not read, or is unclear, is refused."""
-    _refuse_signatures(path, lines, _JSON_SIGNATURES | _TEXT_SIGNATURES)
+    signed = signed_format(path, lines)
+    if signed is not None:
+        return signed
     if ending(path) in _BY_ENDING:
         return _BY_ENDING[ending(path)]
     for name, pattern in _TIMED_LINES.items():
         if _is_timed(lines, pattern):
             return name
+    if ending(path) == ".csv":
+        return "table"
     if _is_trn(path, lines):
         return "trn"
-    if _is_table(lines):
-        raise ValueError(f"{path} looks like a table; keep only `id words` on each line, without a header")
-    return "kaldi"
+    return "table" if _is_table(lines) else "kaldi"
 
 
-def refuse_other_json(path: AnyPath, head: Sequence[str]) -> None:
-    """Refuse the JSON of other toolkits, given the first lines of a file that is named as a manifest."""
-    _refuse_signatures(path, head, _JSON_SIGNATURES)
+def signed_format(path: AnyPath, lines: Sequence[str]) -> TextFormat | None:
+    """The format that the first lines prove, whatever the file's name. One that is not read is refused."""
+    head = "\n".join(lines[:HEAD_LINES])
+    for description, signature in _REFUSED.items():
+        if re.search(signature, head, re.DOTALL):
+            raise ValueError(f"{path} is {description}; {_READABLE}")
+    if _JSON.match(head) or ending(path) in (".json", ".jsonl"):
+        return "json"
+    return "subtitles" if _SUBTITLES.search(head) else None
+
+
+def is_lhotse_manifest(path: AnyPath) -> bool:
+    """Whether a file is named like a manifest and, if it is JSON, starts like one of Lhotse's."""
+    if not is_manifest(path):
+        return False
+    head = "".join(line for _, line in islice(numbered_lines(path), _MANIFEST_LINES))
+    return ending(path) in (".yaml", ".yml") or not head or _LHOTSE_KEY.search(head) is not None
 
 
 def split_trn(line: str) -> tuple[str, str] | None:
@@ -72,13 +98,6 @@ def id_likeness(field: str) -> int:
     if field.isdigit():
         return 1
     return 2 if re.search(r"[\d_]", field) else 0
-
-
-def _refuse_signatures(path: AnyPath, lines: Sequence[str], signatures: dict[str, str]) -> None:
-    head = "\n".join(lines[:HEAD_LINES])
-    for description, signature in signatures.items():
-        if re.search(signature, head, re.DOTALL):
-            raise ValueError(f"{path} is {description}; {_READABLE}")
 
 
 def _is_timed(lines: Sequence[str], pattern: re.Pattern[str]) -> bool:
@@ -138,11 +157,14 @@ def _is_table(lines: Sequence[str]) -> bool:
 
 def _is_header(line: str) -> bool:
     """Whether ``line`` names a column of ids and one of text, or a column of text among several others."""
-    names = [name.strip(" \"'#") for name in re.split("[,;|\t]", line.lower().rstrip(",;|\t"))]
+    cells = re.split("[,;|\t]", line.lower().strip(",;|\t"))
+    names = [COLUMN_PREFIX.sub("", name.strip(" \"'#")) for name in cells]
     is_delimited = len(names) > 1
     names = names if is_delimited else names[0].split()
     if len(names) < 2 or not any(map(_TEXT_COLUMN.fullmatch, names)):
         return False
     if is_delimited and len(names) > 2:
-        return not id_likeness(names[0].replace("_", "")) and all(re.fullmatch(r"[\w.-]*", name) for name in names)
+        return not id_likeness(names[0].replace("_", "")) and all(
+            re.fullmatch(r"[\w.-]*( id| name)?", name) for name in names
+        )
     return len(names) == 2 and any(map(_ID_COLUMN.fullmatch, names))

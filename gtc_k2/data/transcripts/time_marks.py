@@ -11,12 +11,22 @@ from gtc_k2.text.markup import Mark
 
 Channel = tuple[str, str]  # a recording's id, and the channel's name in it
 
+NO_CHANNEL = "NA"  # the channel's name in formats that have none
+
 _IGNORED = "ignoretimesegmentinscoring"
 _CHANNEL_LETTERS = {"1": "A", "2": "B", "a": "A", "b": "B"}
 _LABELS = re.compile(r"<[^<>]*>")
 _NOT_LABELS = "<unk>", Mark.ANY_STRETCH.value, Mark.ANY_TOKEN.value
 _CTM_MARKS = {"<ALT_BEGIN>": Mark.OPEN, "<ALT>": Mark.OR, "<ALT_END>": Mark.CLOSE}
 _KALDI_SILENCE = "<eps>"
+
+
+class TimedText(NamedTuple):
+    """A word or a part of one, with its times in seconds. They are NaN if the recogniser could not place it."""
+
+    start: float
+    end: float
+    text: str
 
 
 class Segment(NamedTuple):
@@ -26,6 +36,7 @@ class Segment(NamedTuple):
     duration: float
     text: str | None
     name: str = ""
+    words: tuple[TimedText, ...] = ()  # finer times within the text, where they are known
 
     @property
     def end(self) -> float:

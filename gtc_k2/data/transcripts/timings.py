@@ -39,7 +39,7 @@ def write_ctm(path: AnyPath, utterances: Iterable[Cut], level: str = "word") -> 
     rows = []
     escaped = None
     for utterance in utterances:
-        name, origin = _timeline(utterance)
+        name, origin = timeline_of(utterance)
         column = ctm_id(name)
         if column != name:
             escaped = name, column
@@ -61,7 +61,7 @@ def write_textgrids(folder: AnyPath, utterances: Iterable[Cut]) -> None:
     timelines = defaultdict(list)
     for utterance in utterances:
         if supervision_of(utterance).alignment:
-            name, origin = _timeline(utterance)
+            name, origin = timeline_of(utterance)
             timelines[name].append((utterance, origin))
     for name, cuts in timelines.items():
         grid = textgrid.Textgrid()
@@ -79,10 +79,10 @@ def write_textgrids(folder: AnyPath, utterances: Iterable[Cut]) -> None:
             grid.save(str(temporary), "long_textgrid", includeBlankSpaces=True)
 
 
-def _timeline(utterance: Cut) -> tuple[str, float]:
+def timeline_of(utterance: Cut) -> tuple[str, float]:
     """The id of what the written times count from, and where that starts on the clock of the alignments."""
     if isinstance(utterance, MixedCut):
-        return _timeline(next(track.cut for track in utterance.tracks if track.cut.supervisions))
+        return timeline_of(next(track.cut for track in utterance.tracks if track.cut.supervisions))
     return shar_origin(utterance) or (supervision_of(utterance).recording_id, 0.0)
 
 

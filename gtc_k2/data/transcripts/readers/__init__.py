@@ -1,0 +1,1 @@
+"""The readers of subtitles, JSON, tables, manifests and folders, which `files.py` chooses among."""
