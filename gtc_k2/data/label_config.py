@@ -14,6 +14,7 @@ class LabelConfig:
     scale: float | None = bounded(None, 0)
     prune: float = bounded(0.01, 0, 1)
     weighted: bool = True
+    student_sources: list[str] | None = None
     min_confidence: float = bounded(0.0, 0, 1)
     optimize: bool = True
     markup: bool | None = None

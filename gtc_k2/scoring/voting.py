@@ -1,139 +1,180 @@
 """Confusion networks for a whole corpus, from the transcripts of several sources."""
 
-import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import accumulate
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, count
+from typing import Any, NamedTuple
 
-from gtc_k2.errors import Unusable
+import numpy as np
+import torch
+
+from gtc_k2.graphs.algorithms.alternations import Transcript, settled, units_of
+from gtc_k2.graphs.algorithms.slot_alignment import tally_slots
 from gtc_k2.graphs.builders.word_graph import WordGraph
-from gtc_k2.graphs.confusion import ConfusionNetwork, confusion_network
-from gtc_k2.graphs.core.checks import log_weights
-from gtc_k2.graphs.formats.nbest import NBest
-from gtc_k2.skipping import MAX_SKIPPED_SHARE, Skipped
-from gtc_k2.text.markup import STAR, Mark, has_alternations, has_marks, pieces, word_or_wildcard
+from gtc_k2.graphs.confusion import ConfusionNetwork, check_prune, confusion_network, network_of_entries, slot_table
+from gtc_k2.scoring.reliability import NO_WORD, VoteTable, estimate
+from gtc_k2.text.markup import word_or_wildcard
 from gtc_k2.text.words import is_unspaced, split_units, split_words
 
-logger = logging.getLogger(__name__)
-
-
-class UnusableTranscripts(Unusable):
-    """An utterance's transcripts are absent, have broken markup, or cannot be aligned."""
-
-    cause = "a missing or unusable transcript"
-    advice = "correct the transcripts or take them out"
+MIN_DISPUTED_SLOTS = 40  # with fewer, an estimate of reliability is mostly noise
 
 
 @dataclass(frozen=True)
-class Votes:
-    """The transcripts of one utterance, with their log scores or their sources' weights."""
+class Vote:
+    """The merged transcripts of a corpus.
 
-    texts: Sequence[str]
-    scores: Sequence[float] | None = None
-    weights: Sequence[float] | None = None
-
-    def network(self, scale: float, prune: float) -> ConfusionNetwork:
-        """Their confusion network of words, and of characters in scripts without spaces."""
-        units = [split_units(text) for text in self.texts]
-        return confusion_network(units, self.scores, scale=scale, prune=prune, weights=self.weights)
-
-    def consensus_text(self, network: ConfusionNetwork, scale: float) -> str:
-        """The consensus as text. Beside a character of a script without spaces, the sources vote on the space."""
-        units = network.consensus()
-        if not any(map(is_unspaced, units)):
-            return " ".join(units)
-        shares = log_weights(len(self.texts), self.scores, scale).exp().tolist()
-        weights = self.weights or [1.0] * len(shares)
-        margins = [0.0] * len(units)
-        for rank, (text, share, weight) in enumerate(zip(self.texts, shares, weights, strict=True)):
-            vote = share * weight * (1 + 1e-9 * 0.5**rank)  # a tie goes to the earlier source
-            for index, has_space in _spaces_before(units, text):
-                margins[index] += vote if has_space else -vote
-        parts = units[:1]
-        for previous, unit, margin in zip(units, units[1:], margins[1:], strict=False):
-            unspaced_sides = is_unspaced(previous[0]) + is_unspaced(unit[0])
-            has_space = margin > 0 if margin and unspaced_sides else unspaced_sides < 2
-            parts.append(" " * has_space + unit)
-        return "".join(parts)
-
-
-def from_lists(lists: Mapping[str, NBest]) -> dict[str, Votes]:
-    """The votes of each utterance's N-best list."""
-    return {name: Votes([*map(" ".join, transcripts)], scores) for name, (transcripts, scores) in lists.items()}
-
-
-def from_texts(sources: Sequence[Mapping[str, str | None]], weights: Sequence[float]) -> dict[str, Votes]:
-    """The votes of several sources. One that lacks an utterance, or its transcript, has no vote on it."""
-    if len(weights) != len(sources):
-        raise ValueError(f"there are {len(sources)} sources and {len(weights)} weights")
-    votes = {}
-    for name in dict.fromkeys(name for texts in sources for name in texts):
-        voters = [index for index, texts in enumerate(sources) if texts.get(name) is not None]
-        votes[name] = Votes([sources[index][name] or "" for index in voters], None, [weights[i] for i in voters])
-    incomplete = [name for name in votes if 0 < len(votes[name].texts) < len(sources)]
-    if incomplete:
-        logger.warning("%d utterances are missing from some source, such as %s", len(incomplete), incomplete[0])
-    return votes
-
-
-def vote(
-    corpus: Mapping[str, Votes],
-    names: Iterable[str],
-    scale: float,
-    prune: float,
-    needs_slots: bool,
-    reserved_words: Sequence[str] = (),
-) -> tuple[dict[str, ConfusionNetwork | WordGraph], Skipped]:
-    """The confusion network of each named utterance, or the graph of its single transcript with alternations.
-
-    An utterance that has neither, or has only a graph while ``needs_slots`` is set, is named and left out. So is
-    one with any of the ``reserved_words``.
+    Attributes:
+        networks: The confusion network of each utterance.
+        error_rates: Each source's estimated errors per hundred words. Errors that most sources share go unseen, so
+            the true rates are higher. It is empty if the corpus is too small to tell.
     """
-    confusion_network([[]], [0.0], scale=scale, prune=prune)  # a bad option is no fault of an utterance
-    labels = {}
-    skipped = Skipped()
-    for name in names:
+
+    networks: dict[str, ConfusionNetwork]
+    error_rates: dict[str, float]
+
+
+class Voter(NamedTuple):
+    """One transcript of an utterance, as tokens and alternations."""
+
+    source: str
+    units: Sequence[Any]
+    share: float = 1.0  # its probability in its source's N-best list
+
+
+class AlignedUtterance(NamedTuple):
+    """An utterance's transcripts in slots."""
+
+    voters: list[Voter]
+    symbols: list[Any]
+    vote_entries: np.ndarray  # [slots, voters]
+    entry_slots: np.ndarray
+    entry_codes: np.ndarray  # indexes into `symbols`, or -1 for a skip
+
+    @classmethod
+    def of(cls, voters: Sequence[Voter]) -> "AlignedUtterance":
+        """Align the transcripts. The most typical go first, so that an outlier cannot spoil the slots."""
+        transcripts = settled([voter.units for voter in voters])
+        vocabularies = [set(units) for units in transcripts]
+        overlaps = [
+            voter.share * sum(len(words & other) / max(len(words | other), 1) for other in vocabularies)
+            for voter, words in zip(voters, vocabularies, strict=True)
+        ]
+        order = np.argsort(-np.round(overlaps, 9), kind="stable").tolist()
+        ordered = [voters[index] for index in order]
+        symbols, table = slot_table(
+            [transcripts[index] for index in order], lambda column: f"the transcript of {ordered[column].source}"
+        )
+        return cls(ordered, symbols, *tally_slots(table))
+
+    def source_count(self) -> int:
+        """The number of sources that have a transcript."""
+        return len({voter.source for voter in self.voters})
+
+
+def vote(sources: Mapping[str, Mapping[str, Transcript]], *, prune: float = 0.0, characters: bool = False) -> Vote:
+    """Merge several sources' transcripts of a corpus, and weigh the sources by their reliability.
+
+    Reliability is estimated from how the sources agree, without the truth, and the slots' probabilities are
+    calibrated. Where the sources disagree in fewer than 40 slots in all, each vote counts the same.
+
+    Args:
+        sources: For each source's name, its transcripts by utterance id, in any form that `confusion_network` takes.
+            A source need not cover every utterance.
+        prune: Drops entries below this probability, but never a slot's best, and renormalises.
+        characters: Align characters, among which the space between words is a token.
+    """
+    check_prune(prune)
+    if not (isinstance(sources, Mapping) and all(isinstance(texts, Mapping) for texts in sources.values())):
+        raise ValueError("sources must have the form {source name: {utterance id: transcript}}")
+    transcripts: dict[str, dict[str, Transcript]] = defaultdict(dict)
+    for source, texts in sources.items():
+        for name, text in texts.items():
+            transcripts[name][source] = text
+    corpus = {}
+    aligned = {}
+    for name, texts in transcripts.items():
         try:
-            _check_words(corpus[name], reserved_words)
-            labels[name] = _label(corpus[name], scale, prune, needs_slots)
+            corpus[name] = [Voter(s, units_of(text, f"the transcript of {s}", characters)) for s, text in texts.items()]
+            aligned[name] = AlignedUtterance.of(corpus[name])
         except ValueError as error:
-            skipped.add([(name, UnusableTranscripts(f"utterance {name}: {error}"))])
-    skipped.check(len(labels) + len(skipped.by_name), MAX_SKIPPED_SHARE)
-    return labels, skipped
+            raise ValueError(f"utterance {name}: {error}") from None
+    estimated = estimated_vote(aligned, prune)
+    networks = estimated.networks
+    return Vote(
+        {name: networks[name] if name in networks else plain_network(corpus[name], prune) for name in corpus},
+        estimated.error_rates,
+    )
+
+
+def plain_network(voters: Sequence[Voter], prune: float = 0.0) -> ConfusionNetwork:
+    """The confusion network in which each transcript counts by its share."""
+    return confusion_network([v.units for v in voters], weights=[v.share for v in voters], prune=prune)
+
+
+def estimated_vote(corpus: Mapping[str, AlignedUtterance], prune: float = 0.0) -> Vote:
+    """The calibrated networks of the utterances with several sources, or none if they have too few disputes."""
+    merged = {name: utterance for name, utterance in corpus.items() if utterance.source_count() > 1}
+    if sum(np.count_nonzero(np.bincount(u.entry_slots) > 1) for u in merged.values()) < MIN_DISPUTED_SLOTS:
+        return Vote({}, {})
+    table, source_names = vote_table(list(merged.values()))
+    result = estimate(table)
+    ends = np.cumsum([len(utterance.entry_slots) for utterance in merged.values()])
+    weights = map(torch.from_numpy, np.split(np.log(result.probabilities), ends))
+    networks = {
+        name: network_of_entries(utterance.symbols, utterance.entry_slots, utterance.entry_codes, next(weights), prune)
+        for name, utterance in merged.items()
+    }
+    return Vote(networks, dict(zip(source_names, (100 * result.error_rates).tolist(), strict=True)))
+
+
+def vote_table(utterances: Sequence[AlignedUtterance]) -> tuple[VoteTable, list[str]]:
+    """The utterances end to end, and the names of the sources that the table numbers."""
+    words: dict[Any, int] = defaultdict(count(NO_WORD + 1).__next__)
+    sources: dict[str, int] = defaultdict(count().__next__)
+    slot_counts = [len(utterance.vote_entries) for utterance in utterances]
+    first_slots = accumulate(slot_counts, initial=0)
+    first_entries = accumulate((len(utterance.entry_slots) for utterance in utterances), initial=0)
+    voters = [voter for utterance in utterances for voter in utterance.voters]
+    votes_by_voter = np.repeat(slot_counts, [len(utterance.voters) for utterance in utterances])
+    table = VoteTable(
+        vote_entries=np.concatenate([u.vote_entries.T.ravel().astype(int) + next(first_entries) for u in utterances]),
+        vote_transcripts=np.repeat(np.arange(len(voters)), votes_by_voter),
+        entry_slots=np.concatenate([u.entry_slots.astype(int) + next(first_slots) for u in utterances]),
+        entry_words=np.concatenate(
+            [np.array([*map(words.__getitem__, u.symbols), NO_WORD])[u.entry_codes] for u in utterances]
+        ),
+        slot_utterances=np.repeat(np.arange(len(utterances)), slot_counts),
+        transcript_sources=np.array([sources[voter.source] for voter in voters]),
+        transcript_shares=np.array([voter.share for voter in voters]),
+        utterance_source_counts=np.array([utterance.source_count() for utterance in utterances]),
+    )
+    return table, list(sources)
+
+
+def consensus_text(units: Sequence[str], texts: Sequence[str], weights: Sequence[float]) -> str:
+    """A consensus as text. Beside a character of a script without spaces, the sources' texts vote on the space."""
+    if not any(map(is_unspaced, units)):
+        return " ".join(units)
+    margins = [0.0] * len(units)
+    for rank, (text, weight) in enumerate(zip(texts, weights, strict=True)):
+        ballot = weight * (1 + 1e-9 * 0.5**rank)  # a tie goes to the earlier source
+        for index, has_space in _spaces_before(units, text):
+            margins[index] += ballot if has_space else -ballot
+    parts = [*units[:1]]
+    for previous, unit, margin in zip(units, units[1:], margins[1:], strict=False):
+        unspaced_sides = is_unspaced(previous[0]) + is_unspaced(unit[0])
+        has_space = margin > 0 if margin and unspaced_sides else unspaced_sides < 2
+        parts.append(" " * has_space + unit)
+    return "".join(parts)
 
 
 def word_graph(label: ConfusionNetwork | WordGraph) -> WordGraph:
-    """What `vote` gave, as a graph in which the wildcards have their meaning."""
+    """A confusion network of typed words, as a graph in which the wildcards have their meaning."""
     if isinstance(label, WordGraph):
         return label
     graph, words = label.to_indexed_graph()
     return WordGraph.marked(graph, [word_or_wildcard(word, star=False) for word in words])
-
-
-def _check_words(votes: Votes, reserved_words: Sequence[str]) -> None:
-    for word in reserved_words:
-        if any(word in text and word in split_units(text) for text in votes.texts):
-            raise ValueError(f"the output's format cannot hold the word {word!r}")
-
-
-def _label(votes: Votes, scale: float, prune: float, needs_slots: bool) -> ConfusionNetwork | WordGraph:
-    if not votes.texts:
-        raise ValueError("it has no transcript")
-    if not any(map(has_alternations, votes.texts)):
-        return replace(votes, texts=[_with_stars_spelled_out(text) for text in votes.texts]).network(scale, prune)
-    if len(votes.texts) > 1:
-        raise ValueError("a transcript with { / } cannot be aligned to others")
-    if needs_slots:
-        raise ValueError("it has alternations, so it is a graph without slots; write .fst.txt or .dot")
-    return WordGraph.of(votes.texts[0])
-
-
-def _with_stars_spelled_out(text: str) -> str:
-    """Write a lone ``*`` as ``<*>`` where other markup makes it a wildcard, since a slot cannot show that markup."""
-    if not (STAR in text and has_marks(text, star=False)):
-        return text
-    typed = zip(split_words(text), pieces(text), strict=True)
-    return " ".join(piece.value if isinstance(piece, Mark) else word for word, piece in typed)
 
 
 def _spaces_before(consensus: Sequence[str], text: str) -> Iterator[tuple[int, bool]]:

@@ -82,7 +82,7 @@ def test_a_network_from_its_slots():
     ("arguments", "options", "message"),
     [
         ([[]], {}, "at least one transcript"),
-        ([["a b", "a c"]], {}, "transcript 0 must be a list"),
+        (["a b"], {}, "a list of transcripts"),
         ([[1, 2]], {}, "transcript 0 must be a list"),
         ([[[1], [None]]], {}, "transcript 1 has the token None"),
         ([[[1], [2]], [0.0]], {}, "2 transcripts"),

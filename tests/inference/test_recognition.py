@@ -85,9 +85,9 @@ def test_teachers_give_one_list_each_which_names_its_model(corpus, teacher, tmp_
 
 def test_each_source_has_the_same_say():
     tokenizer = make_tokenizer(TokenConfig("word"), ["do re"])
-    lists = [[gtc.Hypothesis([1], -50.0), gtc.Hypothesis([2], -50.0)], [gtc.Hypothesis([2], -1.0)]]
+    lists = [[gtc.Hypothesis([1], -50.0)], [gtc.Hypothesis([2], -1.0)]]
     label = Labeller(tokenizer, LabelConfig())(with_hypotheses(SupervisionSegment("a", "a", 0, 1), lists, tokenizer))
-    assert_close(gtc.gtc_loss(torch.tensor([[[0.2, 0.5, 0.3]]]).log(), [label]).neg().exp(), 0.25 * 0.5 + 0.75 * 0.3)
+    assert_close(gtc.gtc_loss(torch.tensor([[[0.2, 0.5, 0.3]]]).log(), [label]).neg().exp(), 0.5 * 0.5 + 0.5 * 0.3)
 
 
 def test_parts_and_a_restart_give_the_same_manifest(corpus, teacher, tmp_path, monkeypatch):

@@ -1,27 +1,64 @@
 """Aligns transcripts to each other by edit distance, adding one at a time to a row of slots.
 
-Among alignments with the fewest edits, the one that agrees with the most earlier tokens wins. ``cost[i, j]``
-aligns the first ``j`` tokens of the new transcript to the first ``i`` slots, and is the least of:
+For token ids, among alignments with the fewest edits, the one that agrees with the most earlier tokens wins.
+``cost[i, j]`` aligns the first ``j`` tokens of the new transcript to the first ``i`` slots, and is the least of:
 
     match:   cost[i - 1, j - 1] - (the votes for token j in slot i), or + EDIT if it has none
     skip:    cost[i - 1, j] + (0 if an earlier transcript skips slot i, else EDIT)
     insert:  cost[i, j - 1] + EDIT, which makes a new slot
 
 ``cost[0, 0]`` is 0, and one EDIT outweighs any number of votes.
+
+Words have spellings, so they align by how alike they are. A match or a skip then costs its mean over the earlier
+transcripts (the sum-of-pairs score): a word against a gap costs EDIT, and two different words cost less the more
+letters and letter pairs they share.
 """
 
+import zlib
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gtc_k2.graphs.core.traversal import full
-from gtc_k2.native.jit import helper, kernel
+from gtc_k2.native.jit import helper, inlined, kernel
 
 GAP = -1
 MAX_CELLS = 2**30
 
 _MATCH, _SKIP, _INSERT = range(3)
 _EDIT = 2**32  # a cost is its edits times this, less the votes that it agrees with
+_NEAREST_WORDS = 0.5  # the edits between different words with the same letter pairs
+_FARTHEST_WORDS = 1.6  # and between words that share no letter
+
+
+def spellings_of(words: Iterable[str]) -> np.ndarray:
+    """For each word, 63 bits into which its letters and letter pairs are hashed."""
+    return np.fromiter(map(_spelling_bits, words), np.int64)
+
+
+@lru_cache(2**16)
+def _spelling_bits(word: str) -> int:
+    letters = word.casefold()
+    padded = f" {letters} "
+    grams = {*letters, *(padded[start : start + 2] for start in range(len(letters) + 1))}
+    return sum({1 << zlib.crc32(gram.encode(errors="replace")) % 63 for gram in grams})
+
+
+@inlined
+def _bit_count(bits: int) -> int:
+    count = 0
+    while bits:
+        bits &= bits - 1
+        count += 1
+    return count
+
+
+@inlined
+def _similarity(first: int, second: int) -> float:
+    """Dice's coefficient of two spellings, from 0 to 1."""
+    return 2 * _bit_count(first & second) / max(_bit_count(first) + _bit_count(second), 1)
 
 
 class _Slots(NamedTuple):
@@ -33,19 +70,39 @@ class _Slots(NamedTuple):
     tokens: np.ndarray
     votes: np.ndarray
     votes_by_token: np.ndarray  # work space, all 0 between uses
+    spellings: np.ndarray  # by token; empty for ids
 
 
 @helper
-def _empty_slots(slots: int, entry_tokens: np.ndarray, largest_token: int) -> _Slots:
+def _empty_slots(slots: int, entry_tokens: np.ndarray, largest_token: int, spellings: np.ndarray) -> _Slots:
     entries = len(entry_tokens)
+    votes_by_token = full(largest_token + 1, 0)
     return _Slots(
-        full(slots, 0), full(slots, -1), full(entries, -1), entry_tokens, full(entries, 1), full(largest_token + 1, 0)
+        full(slots, 0), full(slots, -1), full(entries, -1), entry_tokens, full(entries, 1), votes_by_token, spellings
     )
 
 
+@inlined
+def _mean_cost(slots: _Slots, slot: int, token: int, earlier: int) -> int:
+    """The sum-of-pairs cost of putting a word, or `GAP`, into a slot that ``earlier`` transcripts have passed."""
+    edits = 0.0
+    gaps = earlier
+    entry = slots.heads[slot]
+    while entry >= 0:
+        other = slots.tokens[entry]
+        gaps -= slots.votes[entry]
+        if token == GAP:
+            edits += slots.votes[entry]
+        elif token != other:
+            similarity = _similarity(slots.spellings[token], slots.spellings[other])
+            edits += slots.votes[entry] * (_FARTHEST_WORDS - (_FARTHEST_WORDS - _NEAREST_WORDS) * similarity)
+        entry = slots.next_entries[entry]
+    return int(_EDIT * (edits + gaps * (token != GAP)) / earlier)
+
+
 @kernel
-def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, int]:
-    """Align transcripts, given end to end as ids from 0 up.
+def align_to_slots(tokens: np.ndarray, splits: np.ndarray, spellings: np.ndarray) -> tuple[np.ndarray, int]:
+    """Align transcripts, given end to end as ids from 0 up. ``spellings`` is by id, or empty if they are no words.
 
     Returns:
         ``[slots, transcripts]`` tokens or `GAP`, whose columns spell the transcripts, and the first
@@ -54,12 +111,12 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, 
     count = len(splits) - 1
     slot_count = 0
     # Slots keep the number they were made with, and `order` lists them from left to right.
-    slots = _empty_slots(len(tokens), tokens, _largest(tokens))
+    slots = _empty_slots(len(tokens), tokens, _largest(tokens), spellings)
     order = full(0, 0)
     slot_of_token = full(len(tokens), 0)
-    skippable, heads, next_entries, _, votes, _ = slots
+    skippable, heads, next_entries, _, votes, _, _ = slots
     for index in range(count):
-        moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots)
+        moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots, index)
         if moves[0] < 0:
             return np.empty((0, count), np.int32), index
         merged = np.empty(len(moves) - 1, np.int32)
@@ -101,7 +158,8 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray) -> tuple[np.ndarray, 
 @kernel
 def nearest_distance(transcript: np.ndarray, entry_slots: np.ndarray, entry_tokens: np.ndarray, count: int) -> int:
     """The edit distance to the nearest path through slots with these entries, or -1 past `MAX_CELLS`."""
-    slots = _empty_slots(count, entry_tokens, max(_largest(transcript), _largest(entry_tokens)))
+    largest_token = max(_largest(transcript), _largest(entry_tokens))
+    slots = _empty_slots(count, entry_tokens, largest_token, np.empty(0, np.int64))
     order = full(count, 0)
     for entry, slot in enumerate(entry_slots):
         if entry_tokens[entry] == GAP:
@@ -110,7 +168,7 @@ def nearest_distance(transcript: np.ndarray, entry_slots: np.ndarray, entry_toke
             slots.next_entries[entry], slots.heads[slot] = slots.heads[slot], entry
     for slot in range(count):
         order[slot] = slot
-    return _cheapest_moves(transcript, order, slots)[0]
+    return _cheapest_moves(transcript, order, slots, 0)[0]
 
 
 @helper
@@ -122,24 +180,25 @@ def _largest(values: np.ndarray) -> int:
 
 
 @helper
-def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots) -> np.ndarray:
+def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earlier: int) -> np.ndarray:
     """`_moves_within` a bound that doubles until it is enough."""
     moves = full(0, 0)
     bound = 2
     while len(moves) == 0:
         bound = max(2 * bound, len(transcript) - len(order))
-        moves = _moves_within(transcript, order, slots, bound)
+        moves = _moves_within(transcript, order, slots, earlier, bound)
     return moves
 
 
 @helper
-def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, bound: int) -> np.ndarray:
+def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earlier: int, bound: int) -> np.ndarray:
     """The edit distance to the nearest path through the slots, followed by its moves from last to first.
 
     Only cells with at most ``bound`` edits are visited, so similar transcripts take linear time. The result
     is empty if the distance is greater, and the distance is -1 if the table would be too large.
     """
-    skippable, heads, next_entries, tokens, votes, votes_by_token = slots
+    skippable, heads, next_entries, tokens, votes, votes_by_token, spellings = slots
+    has_words = len(spellings) > 0
     length = len(transcript)
     rows = len(order)
     limit = bound * _EDIT
@@ -161,7 +220,7 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, boun
         entry = heads[slot]
         while entry >= 0:
             votes_by_token[tokens[entry]], entry = votes[entry], next_entries[entry]
-        skip_cost = (1 - skippable[slot]) * _EDIT
+        skip_cost = _mean_cost(slots, slot, GAP, earlier) if has_words else (1 - skippable[slot]) * _EDIT
         bases[row] = base = used - low
         previous[high + 1] = limit + _EDIT
         cost = costs[low] = previous[low] + skip_cost
@@ -171,9 +230,13 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, boun
             consumed += 1
             cost, choice = cost + _EDIT, _INSERT
             if consumed <= high + 1:
-                agreeing = votes_by_token[transcript[consumed - 1]]
+                token = transcript[consumed - 1]
+                if has_words:
+                    match_cost = _mean_cost(slots, slot, token, earlier)
+                else:
+                    match_cost = -votes_by_token[token] if votes_by_token[token] else _EDIT
                 skipped = previous[consumed] + skip_cost
-                matched = previous[consumed - 1] + (-agreeing if agreeing else _EDIT)
+                matched = previous[consumed - 1] + match_cost
                 if skipped <= cost:
                     cost, choice = skipped, _SKIP
                 if matched <= cost:
