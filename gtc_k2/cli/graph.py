@@ -75,8 +75,9 @@ def graph(
     if (scores or costs) and (not nbest or (scores and costs) or len(scores or costs) > len(sources)):
         raise ValueError("give either --scores or --costs, only with --nbest, and at most once for each source")
 
-    from gtc_k2.data.sources.by_cut import CutIndex, group_by_cut
+    from gtc_k2.data.sources.by_cut import group_by_cut
     from gtc_k2.data.sources.by_id import group_by_id
+    from gtc_k2.data.sources.cut_index import CutIndex
     from gtc_k2.data.sources.inputs import load_sources
     from gtc_k2.data.sources.merge import Merged, MergeOptions, read_cuts
     from gtc_k2.data.transcripts.files import read_transcripts
@@ -84,7 +85,7 @@ def graph(
 
     utterances = [] if cuts is None else read_cuts(cuts)
     index = CutIndex(utterances)
-    score_files = (scores or costs or [None]) if nbest else []
+    score_files: list[Path | None] = [*scores, *costs] or [None] * nbest
     lists = [read_lists(path, file, bool(costs)) for path, file in zip(sources, score_files, strict=False)]
     inputs = load_sources(
         [*lists, *sources[len(lists) :]], _weights(weights), _by_name(models, "--model"), index.names()

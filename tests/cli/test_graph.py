@@ -124,6 +124,12 @@ def test_the_files_of_a_glob_are_one_source(folder):
     assert [*map(texts_by_source, labels.values())] == [{"base": "re", "a": "fa"}, {"base": "mi"}]
 
 
+def test_workers_who_transcribe_different_parts_do_not_outvote_each_other(folder, talk):
+    write(folder, {"a.csv": "id,source,start,end,text\ntalk,a,0,1,do re\ntalk,b,2.5,3,mi\ntalk,c,4.5,6,fa do\n"})
+    assert [supervision.text for supervision in merged("a.csv").values()] == ["do re", "mi", "fa do"]
+    assert consensus(folder, "a.csv") == "talk do re mi fa do\n"
+
+
 def test_each_channel_keeps_its_own_words(folder):
     cut = sung(folder, "call", "do re mi fa", channels=2)
     sides = [segmented(cut, (name, 0, 1, None), channel=channel) for channel, name in enumerate("ab")]

@@ -122,6 +122,7 @@ def test_json_with_missing_times(tmp_path):
     ("name", "text"),
     [
         ("a.csv", TABLE),
+        ("a.csv", TABLE.replace("u1,bob", "u1.wav,bob").replace("u2,ann", "u2,Ann")),
         ("a.tsv", 'id\tsource\ttext\nu1\tann\t"yes,\nplease"\nu1\tbob\tyes\nu2\tann\tno\n'),
         ("a.csv", "\ufeffsep=;\r\nText;Worker ID;Task\r\nyes, please;ann;u1\r\n;;\r\nyes;bob;u1\r\nno;ann;u2\r\n"),
         (

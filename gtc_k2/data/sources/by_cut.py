@@ -2,23 +2,17 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from lhotse.cut import Cut
-
-from gtc_k2.data.manifests.io import name_of, supervision_of
 from gtc_k2.data.manifests.stored_labels import Alternative, joined_sources
 from gtc_k2.data.sources.by_id import Grouped, entries_of_source, warn_of_missing
+from gtc_k2.data.sources.cut_index import CutIndex, Target
 from gtc_k2.data.sources.resegmentation import deal
-from gtc_k2.data.sources.timeline import Span
 from gtc_k2.data.transcripts.contents import Transcripts
-from gtc_k2.data.transcripts.ids import matched_ids
 from gtc_k2.data.transcripts.pairing import FIRST_CHANNELS, joined_text
-from gtc_k2.data.transcripts.readers.lists import supervision_channel
-from gtc_k2.data.transcripts.time_marks import NO_CHANNEL, Channel, Segment, ctm_id
-from gtc_k2.data.transcripts.timings import recording_offset, timeline_of
+from gtc_k2.data.transcripts.time_marks import NO_CHANNEL, Segment
 from gtc_k2.progress import progress_bar
 
 logger = logging.getLogger(__name__)
@@ -26,71 +20,6 @@ logger = logging.getLogger(__name__)
 _SAME_SECONDS = 0.5  # by which two manifests may disagree on the times of one utterance
 
 _Place = tuple[str, str | None]  # a recording and one of its channels, or None for all
-
-
-class CutIndex:
-    """The utterances of a manifest, by each name that a source may use for them or for their recordings."""
-
-    def __init__(self, utterances: Iterable[Cut]) -> None:
-        self.spans: dict[str, Span] = {}
-        self.channels: dict[str, Channel] = {}
-        self.by_recording: dict[str, list[str]] = defaultdict(list)
-        self.whole_recordings: dict[str, str] = {}  # those that are one utterance, and its id
-        self.cut_ids: dict[str, str] = {}
-        self.audio_paths: dict[str, str] = {}
-        for utterance in utterances:
-            self._add(utterance)
-
-    def _add(self, utterance: Cut) -> None:
-        name = name_of(utterance)
-        timeline, origin = timeline_of(utterance)
-        recording = ctm_id(timeline)
-        start = recording_offset(utterance) - origin
-        span = Span(start, start + utterance.duration)
-        if name in self.spans:
-            if (self.channels[name][0], self.spans[name]) != (recording, span):
-                raise ValueError(f"the cuts have two different utterances with the id {name}")
-            return
-        self.spans[name] = span
-        self.channels[name] = recording, supervision_channel(supervision_of(utterance))[1]
-        self.by_recording[recording].append(name)
-        self.cut_ids[utterance.id] = name
-        audio = getattr(utterance, "recording", None)
-        if audio is not None and audio.sources[0].type == "file":
-            self.audio_paths[str(audio.sources[0].source)] = recording
-        if audio is not None and utterance.duration >= audio.duration - 0.1:
-            self.whole_recordings[recording] = name
-
-    def names(self) -> list[str]:
-        """Every name of an utterance or a recording."""
-        return [*self.spans, *self.by_recording, *self.audio_paths]
-
-    def resolved(self, names: Iterable[str], is_timed: bool, owner: object) -> dict[str, tuple[bool, str]]:
-        """For each name that the cuts have, whether it is a recording's, and that recording's or utterance's id."""
-        tables = [
-            (False, {name: name for name in self.spans}),
-            (True, {name: name for name in self.by_recording}),
-            (False, self.cut_ids),
-            (True, self.audio_paths),
-        ]
-        if is_timed:
-            tables[:2] = tables[1::-1]
-        found = {}
-        for name in names:
-            found[name] = next(((kind, table[name]) for kind, table in tables if name in table), None)
-        for kind, table in tables:
-            taken = {self._single(*target) for target in found.values() if target}
-            free = (alias for alias, target in table.items() if self._single(kind, target) not in taken)
-            left = [name for name, target in found.items() if target is None]
-            if left:
-                found |= {name: (kind, table[alias]) for name, alias in matched_ids(left, free, owner).items()}
-        return {name: self._single(*target) for name, target in found.items() if target}
-
-    def _single(self, is_recording: bool, name: str) -> tuple[bool, str]:
-        """A recording that is one utterance goes by that utterance, since then its times do not matter."""
-        if is_recording and name in self.whole_recordings and len(self.by_recording[name]) == 1:
-            return False, self.whole_recordings[name]
-        return is_recording, name
 
 
 @dataclass
@@ -142,22 +71,20 @@ def _assigned(sources: Sequence[Transcripts], cuts: CutIndex) -> tuple[list[_Ass
         files.append([assign(file, ids, timed_ids, cuts) for file in members])
     assigned = [source for members in files for source in members]
     silences = _deal_recordings(assigned, cuts)
-    for members in files:
-        _report(members, cuts)
+    for file_sources in files:
+        _report(file_sources, cuts)
     return assigned, silences
 
 
-def _from_file(
-    file: Transcripts, ids: dict[str, tuple[bool, str]], timed_ids: dict[str, tuple[bool, str]], cuts: CutIndex
-) -> _Assigned:
+def _from_file(file: Transcripts, ids: dict[str, Target], timed_ids: dict[str, Target], cuts: CutIndex) -> _Assigned:
     assigned = _Assigned(file)
     for name, text in file.texts.items():
         if name not in ids:
             assigned.unmatched.append(name)
-        elif ids[name][0]:
-            assigned.recordings[ids[name][1], None] = text or ""
+        elif ids[name].is_recording:
+            assigned.recordings[ids[name].name, None] = text or ""
         else:
-            assigned.add(ids[name][1], text, name)
+            assigned.add(ids[name].name, text, name)
     names = {name for _, name in file.channels}
     if "0" in names and len(names) > 1:
         raise ValueError(f"{file.path} counts its channels from 0; call the first 1 or A, and the second 2 or B")
@@ -168,7 +95,7 @@ def _from_file(
         if target is None:
             assigned.unmatched.append(name)
         elif is_recording:
-            used = {cuts.channels[utterance][1] for utterance in cuts.by_recording[target]}
+            used = cuts.channels_of(target)
             if channel == NO_CHANNEL or used == {channel} or (is_mono and len(used) == 1):
                 assigned.recordings[target, None] = segments
             elif channel in used or (is_mono and "A" in used):
@@ -183,33 +110,37 @@ def _from_file(
 
 
 def _from_manifest(
-    file: Transcripts, ids: dict[str, tuple[bool, str]], timed_ids: dict[str, tuple[bool, str]], cuts: CutIndex
+    file: Transcripts, ids: dict[str, Target], timed_ids: dict[str, Target], cuts: CutIndex
 ) -> _Assigned:
     """A manifest's utterances go by id, except in a recording that it divides differently from the cuts."""
     assigned = _Assigned(file)
-    by_time = set()
+    by_time: set[str] = set()
     for (name, channel), segments in file.channels.items():
         if name not in timed_ids or all(segment.text is None for segment in segments):
             continue
         is_recording, target = timed_ids[name]
         recording = target if is_recording else cuts.channels[target][0]
         twins = [(segment, ids[segment.name]) for segment in segments if segment.name in ids]
-        if not twins or any(kind or not _has_times(segment, cuts.spans[twin]) for segment, (kind, twin) in twins):
-            used = {cuts.channels[utterance][1] for utterance in cuts.by_recording[recording]}
+        if not twins or not all(_has_times(segment, twin, cuts) for segment, twin in twins):
+            used = cuts.channels_of(recording)
             if channel in used:
                 assigned.recordings[recording, None if len(used) == 1 else channel] = segments
                 by_time.update(segment.name for segment in segments)
     for name, text in file.texts.items():
         if name in by_time or text is None:
             continue
-        if name in ids and not ids[name][0]:
-            assigned.add(ids[name][1], text, name)
+        if name in ids and not ids[name].is_recording:
+            assigned.add(ids[name].name, text, name)
         else:
             assigned.unmatched.append(name)
     return assigned
 
 
-def _has_times(segment: Segment, span: Span) -> bool:
+def _has_times(segment: Segment, twin: Target, cuts: CutIndex) -> bool:
+    """Whether a manifest's segment lies where the utterance of the same id does."""
+    if twin.is_recording:
+        return False
+    span = cuts.spans[twin.name]
     return max(abs(segment.start - span.start), abs(segment.end - span.end)) <= _SAME_SECONDS
 
 
@@ -239,7 +170,7 @@ def _deal_recordings(assigned: Sequence[_Assigned], cuts: CutIndex) -> Counter[s
             for index, text in dealt.texts.items():
                 if names[index] not in source.lists:
                     source.add(names[index], text, dealt.names.get(index))
-            if source.file.format != "manifest" and not isinstance(content, str):
+            if source.file.covers_recordings and not isinstance(content, str):
                 silences.update(name for name in names if name not in source.lists)
             source.outside[recording] += dealt.outside
             source.estimated[recording] += dealt.estimated

@@ -85,10 +85,11 @@ def _parts(name: str, members: Sequence[tuple[Transcripts, _Content]]) -> list[l
         return []
     spans = common_spans(timed)
     dealt = [(file, result) for (file, _), result in zip(members, deal(timed, spans), strict=True)]
-    return [
-        joined_sources(entries_of_source(file, result.texts.get(index, "")) for file, result in dealt)
-        for index in range(len(spans))
-    ]
+    parts = []
+    for index in range(len(spans)):
+        voters = [(file, result) for file, result in dealt if index in result.texts or file.covers_recordings] or dealt
+        parts.append(joined_sources(entries_of_source(file, result.texts.get(index, "")) for file, result in voters))
+    return parts
 
 
 def _check_shared_names(files: Sequence[Transcripts], contents: Sequence[Mapping[str, object]]) -> None:

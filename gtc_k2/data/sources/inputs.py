@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 from lhotse.cut import Cut
 
@@ -123,4 +124,4 @@ def _read(name: str, value: _Input, recordings: Container[str]) -> list[Transcri
         return read_sources(value, file_id(value) if is_recording else None)
     if isinstance(value, Mapping):
         return [of_mapping(name, value)]
-    return manifest_sources(name, ((f"{name}, cut {cut.id}", cut) for cut in value))
+    return manifest_sources(name, ((f"{name}, cut {cut.id}", cut) for cut in cast(Iterable[Cut], value)))

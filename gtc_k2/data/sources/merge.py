@@ -14,8 +14,9 @@ from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.io import as_utterances, name_of, read_utterances, supervision_of, with_supervision
 from gtc_k2.data.manifests.stored_labels import Alternative, field_of, with_pseudo_labels
 from gtc_k2.data.merging import merge_corpus
-from gtc_k2.data.sources.by_cut import CutIndex, group_by_cut
+from gtc_k2.data.sources.by_cut import group_by_cut
 from gtc_k2.data.sources.by_id import Grouped
+from gtc_k2.data.sources.cut_index import CutIndex
 from gtc_k2.data.sources.inputs import SourceInput, load_sources
 from gtc_k2.data.sources.styles import Styles
 from gtc_k2.errors import Unusable

@@ -112,8 +112,8 @@ def _refine(segment: Segment, words: list[Word], timeline: Timeline, guides: Seq
     if not words or words[0].certainty is Certainty.EXACT:
         return True
     certainty = words[0].certainty
-    nearest, *others = timeline.near(segment.start, segment.end, _SLACK_SECONDS) or [None]
-    if nearest is not None and not others and _holds(timeline.spans[nearest], segment):
+    nearby = timeline.near(segment.start, segment.end, _SLACK_SECONDS)
+    if len(nearby) == 1 and _holds(timeline.spans[nearby[0]], segment):
         return True
     matches = (_matches(words, guide.surer_words(segment, certainty), segment) for guide in guides)
     best = max(matches, key=lambda pairs: sum(word.certainty for word in pairs.values()), default={})

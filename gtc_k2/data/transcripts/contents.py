@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 
 from gtc_k2.data.transcripts.formats import TextFormat
 from gtc_k2.data.transcripts.time_marks import NO_CHANNEL, Channel, Segment, channel_of, in_time_order
@@ -27,12 +27,17 @@ class Transcripts:
     texts: Mapping[str, str | None] = field(default_factory=dict)  # by utterance id; None if it has no transcript
     channels: Mapping[Channel, Sequence[Segment]] = field(default_factory=dict)
     lists: Mapping[str, Sequence["Alternative"]] = field(default_factory=dict)  # where there is more than one text
-    source: "Source" = field(default_factory=lambda: {})  # what the file says of who wrote it
+    source: "Source" = field(default_factory=lambda: cast("Source", {}))  # what the file says of who wrote it
 
     @property
     def is_timed(self) -> bool:
         """Whether its text is known only by recording and time."""
         return self.format in ("stm", "ctm") or (self.format != "manifest" and bool(self.channels))
+
+    @property
+    def covers_recordings(self) -> bool:
+        """Whether a time without words means silence. A table or a manifest may hold any part of a recording."""
+        return self.format not in ("table", "manifest")
 
 
 def file_id(path: AnyPath) -> str:

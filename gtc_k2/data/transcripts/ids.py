@@ -17,8 +17,8 @@ def matched_ids(names: Iterable[str], known: Iterable[str], owner: object) -> di
     An equal id comes first. Among the rest, ``a`` matches ``a.wav`` and ``talks/a.mp3``, but ``train/a`` does not
     match ``test/a``. It is an error if that leaves a choice.
     """
-    known = dict.fromkeys(known)
     names = list(names)
+    known = dict.fromkeys(known if names else ())
     matches = {name: name for name in names if name in known}
     if len(matches) in (len(names), len(known)):
         return matches
@@ -59,6 +59,11 @@ def _tails(name: str) -> list[str]:
     if suffix.lower() in AUDIO_ENDINGS or suffix.lower() in _OTHER_ENDINGS:
         parts[-1] = parts[-1].removesuffix(suffix)
     return ["/".join(parts[first:]) for first in range(len(parts))]
+
+
+def without_extension(name: str) -> str:
+    """An id without its extension, if that is one of audio, a transcript or an image."""
+    return _tails(name)[0]
 
 
 def bare_id(name: str) -> str:

@@ -15,6 +15,7 @@ from gtc_k2.data.importing.lists.times import seconds_of
 from gtc_k2.data.manifests.stored_labels import Alternative, Source, best_alternative
 from gtc_k2.data.transcripts.contents import Transcripts
 from gtc_k2.data.transcripts.formats import COLUMN_PREFIX
+from gtc_k2.data.transcripts.ids import without_extension
 from gtc_k2.data.transcripts.time_marks import NO_CHANNEL, Channel, Segment, channel_of, in_time_order
 from gtc_k2.files import AnyPath, all_lines
 from gtc_k2.text.words import normalize
@@ -126,6 +127,8 @@ def _sources(path: AnyPath, names: Sequence[str], rows: list[Row], recording: st
     if has_sources and len(text_columns) > 1:
         names = [names[index] for index in text_columns]
         raise ValueError(f"{path}: several columns could be the text ({', '.join(names)}); rename all but one")
+    if has_sources:
+        _respell_ids(table)
     unit = _unit_of_bare_times(table)
     sources: dict[str, _SourceRows] = defaultdict(_SourceRows)
     spellings: dict[str, str] = {}  # Ann and ann are one source
@@ -144,6 +147,21 @@ def _sources(path: AnyPath, names: Sequence[str], rows: list[Row], recording: st
     return [_transcripts(path, name, source_rows) for name, source_rows in sources.items()] or [
         Transcripts(path, "table")
     ]
+
+
+def _respell_ids(table: Listing) -> None:
+    """Give one spelling to ids that sources write with different extensions, unless one source has two of them."""
+    column = table.index("id")
+    if column is None:
+        return
+    rows_by_stem = defaultdict(list)
+    for row in table.rows:
+        rows_by_stem[without_extension(row.cells[column])].append(row)
+    for rows in rows_by_stem.values():
+        spellings = {(table.cell(row, "source"), row.cells[column]) for row in rows}
+        if len(spellings) == len(dict(spellings)):
+            for row in rows:
+                row.cells[column] = rows[0].cells[column]
 
 
 def _add(rows: _SourceRows, table: Listing, row: Row, text: str, recording: str, unit: str | None) -> None:
