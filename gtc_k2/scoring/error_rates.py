@@ -7,7 +7,8 @@ from typing import NamedTuple
 import kaldialign
 import numpy as np
 
-from gtc_k2.scoring.scored_units import in_characters, scored_units, spoken_units
+from gtc_k2.scoring.scored_units import scored_units
+from gtc_k2.scoring.spoken_units import spoken_pair
 from gtc_k2.text.markup import Mark
 from gtc_k2.text.spoken.languages import language_code
 
@@ -160,31 +161,17 @@ def _unit_pairs(
         if len(hypothesis) < len(marked):
             raise ValueError(f"the hypothesis of utterance {name} has alternations, which only a reference may have")
         if units.language:
-            reference, hypothesis = _spoken_pair(name, text, hypotheses.get(name, ""), units, units.language)
+            try:
+                reference, hypothesis = spoken_pair(
+                    text, hypotheses.get(name, ""), units.language, units.characters, units.optional_words
+                )
+            except ValueError as error:
+                raise ValueError(f"utterance {name} is too long to normalise: {error}") from None
         if len(reference) * len(hypothesis) > max_cells or max(len(reference), len(hypothesis)) > MAX_UNITS:
             raise ValueError(
                 f"utterance {name} is too long to compare: {len(reference):,} by {len(hypothesis):,}; split it"
             )
         yield name, reference, hypothesis
-
-
-def _spoken_pair(
-    name: str, reference: str, hypothesis: str, units: _Units, language: str
-) -> tuple[list[str | Mark], list[str]]:
-    """The reference with all of its readings, and the hypothesis in those that are nearest to it."""
-    spoken_reference = spoken_units(reference, language, units.optional_words)
-    spoken: Sequence[str | Mark] = spoken_units(hypothesis, language, units.optional_words)
-    if Mark.OPEN in spoken:
-        from gtc_k2.scoring.nearest_path import nearest_path
-
-        try:
-            spoken = nearest_path(spoken, spoken_reference)
-        except ValueError as error:
-            raise ValueError(f"utterance {name} is too long to normalise: {error}") from None
-    if units.characters:
-        spoken_reference = in_characters(spoken_reference)
-        spoken = in_characters(spoken)
-    return spoken_reference, [unit for unit in spoken if isinstance(unit, str)]
 
 
 def _errors_and_lengths(counts: ErrorCounts) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,9 @@
 """What an error rate counts in a transcript: words or characters, and the alternations among them."""
 
 import re
-from collections.abc import Sequence
 from itertools import accumulate
 
 from gtc_k2.text.markup import Mark, pieces
-from gtc_k2.text.spoken.forms import SpokenWord, as_alternations
-from gtc_k2.text.spoken.verbalizer import spoken_forms
 from gtc_k2.text.words import is_unspaced, split_units, split_words
 
 MAX_NESTING = 50
@@ -39,22 +36,6 @@ def scored_units(text: str, *, characters: bool = False, optional_words: bool = 
     if "{" in text and max(accumulate((unit is Mark.OPEN) - (unit is Mark.CLOSE) for unit in units)) > MAX_NESTING:
         raise ValueError(f"its alternations are nested more than {MAX_NESTING} deep")
     return units
-
-
-def spoken_units(text: str, language: str, optional_words: bool = False) -> list[str | Mark]:
-    """`scored_units` in their spoken forms: a word with several readings becomes an alternation."""
-    units: list[str | Mark] = []
-    for word in as_alternations(spoken_forms(scored_units(text, optional_words=optional_words), language)):
-        if isinstance(word, SpokenWord):
-            units += map(OptionalUnit if isinstance(word.written, OptionalUnit) else str, split_units(word))
-        else:
-            units.append(word)
-    return units
-
-
-def in_characters(units: Sequence[str | Mark]) -> list[str | Mark]:
-    """The characters of ``units``, between the same marks."""
-    return [part for unit in units for part in (map(type(unit), unit) if isinstance(unit, str) else [unit])]
 
 
 def has_parenthesised_word(text: str) -> bool:

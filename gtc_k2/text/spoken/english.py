@@ -13,7 +13,7 @@ _LETTER = r"[^\W\d_\u00b2\u00b3]"
 _PART = re.compile(
     rf"(?P<money>(?<!\w)(?:{CURRENCY})(?:{NUMBER})(?:[kmbKMB]n?\b)?)"
     rf"|(?P<number>(?:{NUMBER})(?:%|(?:st|nd|rd|th|'?s)\b)?)"
-    rf"|(?P<letters>{_LETTER}(?:'?{_LETTER}|[\u0300-\u036f\u0900-\u0963])*)"
+    rf"|(?P<letters>{_LETTER}(?:'?{_LETTER}|[\u0300-\u036f])*)"
     r"|(?P<symbol>\S)"
 )
 _ACRONYM = re.compile(r"([A-Z]{2,8})('?s|'S)?")
@@ -35,7 +35,7 @@ _LISTED = frozenset(
 
 def is_ordinary(word: str) -> bool:
     """Whether ``word`` is read as it is written, whatever its context."""
-    return word.isalpha() and (word[1:].islower() or word in "aAI") and word.lower() not in _LISTED
+    return word.isalpha() and (word[1:].islower() or word in ("a", "A", "I")) and word.lower() not in _LISTED
 
 
 def readings_of(word: str, ending: str, context: Context, all_capitals: bool) -> Readings:
@@ -44,6 +44,8 @@ def readings_of(word: str, ending: str, context: Context, all_capitals: bool) ->
     ``all_capitals`` says that the whole text is in capitals, which then are no sign of an acronym.
     """
     if not word.isascii():
+        if all(unicodedata.category(character)[0] in "LMC" for character in word) and word.lower() not in _LISTED:
+            return {word.lower(): 1.0}  # in many scripts, vowels are marks and not letters
         word = _VULGAR_FRACTION.sub(_typed_fraction, word)
     return (
         amount(word, context)
@@ -79,7 +81,8 @@ def _abbreviation(word: str, ending: str, context: Context) -> Readings:
         return either((0.95, " ".join(letters) + (match[1] or "")), (0.05, letters + (match[1] or "")))
     if match := _PERIOD.fullmatch(word):
         period = "quarter" if "Q" in word else "half"
-        in_full = in_turn(numbers.ordinal(int(match[2] or match[3])), period)
+        rank = int(match[2] or match[3])
+        in_full = either((1.0, in_turn(numbers.ordinal(rank), period)), (0.3, in_turn(period, numbers.cardinal(rank))))
         return either((1.0, _from_parts(word, False)), (0.08, in_full), (0.04, in_turn("the", in_full)))
     return {}
 
@@ -99,7 +102,7 @@ def _from_parts(word: str, all_capitals: bool) -> Readings:
         elif match.lastgroup != "symbol":
             as_code = numbers.code(part) if part.isdigit() and len(part) > 2 else {}
             parts.append(either((1.0, amount(part, Context())), (0.3, as_code), (0.3, _as_pairs(part))) or part)
-        elif readings := _symbol(part, word[match.start() - 1 : match.end() + 1], is_address):
+        elif readings := _symbol(part, word[max(0, match.start() - 1) : match.end() + 1], is_address):
             parts.append(readings)
     prefix, _, stem = name.partition("-")
     joined = prefix + stem if prefix in tables.PREFIXES and stem.isalpha() else {}
@@ -118,6 +121,8 @@ def _symbol(symbol: str, surroundings: str, is_address: bool) -> str | Readings:
     if is_between_digits and symbol in ".:-":
         names = {".": ("point", "dot"), ":": ("to", ""), "-": ("", "to")}[symbol]
         return either((0.6, names[0]), (0.4, names[1]))
+    if symbol in "<>" and not re.search(r"[\d$]", surroundings[-1]):
+        return ""
     return tables.SYMBOLS.get(symbol) or ("" if is_silent(symbol) else symbol)
 
 

@@ -77,7 +77,7 @@ def _single_amount(word: str, context: Context, currency: Currency | None = None
     sign, symbol, inner_sign, written, suffix = match.groups()
     currency = CURRENCIES.get(symbol or suffix) or currency or CURRENCIES.get(context.before)
     if currency and suffix in ("", *CURRENCIES):
-        readings = numbers.before_scale(written) if _scale(context.after) else _money(written, currency)
+        readings = numbers.before_scale(written) if _scale(context.after) else _money(written, currency, context)
         if not symbol and not suffix:  # the currency is a word of its own, which may have been said
             readings = either((1.0, readings), (0.5, numbers.number(written)))
     elif currency and _scale(suffix):
@@ -125,7 +125,7 @@ def _with_suffix(written: str, suffix: str, context: Context) -> Readings:
             return either((1.0, numbers.plural(decade or numbers.number(written))), (0.1, seconds))
     if suffix == "%":
         # In "5% to 6%" and its like, the first "percent" is often not said.
-        is_open = context.after.lower() in ("to", "and", "or")
+        is_open = context.after.lower() in ("to", "and", "or", "percent")
         unit = either((1.0, "percent"), (0.03, "per cent"), (0.5 * is_open, ""))
         return in_turn(either((1.0, numbers.quantity(written)), (0.1, numbers.before_scale(written))), unit)
     unit = _unit(suffix, is_one=written == "1")
@@ -134,6 +134,8 @@ def _with_suffix(written: str, suffix: str, context: Context) -> Readings:
 
 def _unit(word: str, is_one: bool = False) -> Readings:
     readings = UNITS.get(word) or UNITS.get(word.lower(), {})
+    if readings and word.isalpha():
+        readings = either((1.0, readings), (0.02, word.lower()))
     if not is_one:
         return readings
     return either(
@@ -152,10 +154,11 @@ def _currency_name(currency: Currency, is_one: bool = False, omitted: float = 0.
     return either((1.0, name), (0.5, in_turn(currency.country or {}, name)), (omitted, ""))
 
 
-def _money(written: str, currency: Currency) -> Readings:
+def _money(written: str, currency: Currency, context: Context) -> Readings:
     whole, _, cents = written.replace(",", "").partition(".")
     whole = whole.lstrip("0") or "0"
-    count = either((1.0, numbers.quantity(whole)), (1.0 if whole == "1" else 0.0, "a"))
+    article = "" if context.before.lower() == "a" else "a"
+    count = either((1.0, numbers.quantity(whole)), (1.0 if whole == "1" else 0.0, article))
     main = in_turn(count, _currency_name(currency, is_one=whole == "1"))
     if not cents.strip("0"):
         bucks = in_turn(count, "buck" if whole == "1" else "bucks") if currency == CURRENCIES["$"] else {}
@@ -168,7 +171,7 @@ def _money(written: str, currency: Currency) -> Readings:
     cent_name = either((0.0 if pair == "01" else 1.0, currency.cents), (0.1, currency.cent))
     if currency.cents == "pence":
         cent_name = either((1.0, cent_name), (0.5, "p"))
-    in_cents = in_turn(count_of_cents, cent_name)
+    in_cents = in_turn(count_of_cents, "" if context.after == currency.cents else cent_name)
     if whole == "0":
         penny = "a penny" if pair == "01" else {}
         return either((1.0, in_cents), (0.05, count_of_cents), (0.08, decimal), (0.3, penny))

@@ -50,7 +50,8 @@ SYMBOLS = _table(
     """&=and; @=at; +=plus; ==equals|equal to|is; %=percent|per cent; \u2030=per mille; #=number|hash|pound|hashtag|;
     \u00b0=degrees|degree; \u00d7=times|by; \u00f7=divided by|over; \u00b1=plus or minus|plus minus; \u00a7=section;
     ~ \u2248=about|approximately|; $=dollars|dollar; \u20ac=euros|euro; \u00a3=pounds|pound; \u00a5=yen|yuan;
-    \u00a2=cents|cent; \u00b2=squared|two; \u00b3=cubed|three; /=|slash|or|per; _=|underscore"""
+    \u00a2=cents|cent; \u00b2=squared|two; \u00b3=cubed|three; /=|slash|or|per; _=|underscore;
+    *=|star|times|asterisk; <=less than|under|below; >=more than|greater than|over|above"""
 )
 SCALE_ABBREVIATIONS = _table(
     "k=thousand|k; m mm mn mln mil=million|mil|m; b bn bln=billion|b; t tn trn=trillion; cr=crore"

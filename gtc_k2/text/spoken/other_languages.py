@@ -74,6 +74,8 @@ def _lower(text: str, language: str | None) -> str:
 @lru_cache(maxsize=10_000)
 def _name(value: int, language: str, kind: str = "cardinal") -> str | None:
     """What num2words calls a number, or None where it cannot say."""
+    if language == "am" and value >= 1000:  # it fails for most, and loops forever for millions
+        return None
     try:
         return without_punctuation(_lower(num2words(value, lang=language, to=kind), language)) or None
     except Exception:  # each language fails in its own way for what it lacks

@@ -14,7 +14,7 @@ _PLAIN_FORMS = str.maketrans(
     | {chr(point): chr(point - 0xFEE0) for point in range(0xFF01, 0xFF5F) if chr(point) not in "\uff0c\uff1a"}
 )
 _DIGIT = re.compile(r"\d")
-_SIGN_OR_POINT = re.compile(r"(?<![-.])(?:-(?=[$\u20ac\u00a3]?\.?\d)|\.(?=\d))")
+_SIGN_OR_POINT = re.compile(r"(?<![-.*<>])(?:[*<>](?=\$?\d)|-(?=[$\u20ac\u00a3]?\.?\d)|\.(?=\d))")
 _TAG = re.compile(r"<[^\s<>]+>|\[[^\s\[\]]+\]")
 _EVENTS = (
     "applause|blank_audio|breath(?:ing)?|clap(?:s|ping)|cough(?:s|ing)?|laugh(?:s|ing|ter)?|music|noise|pause|sighs?"
@@ -39,7 +39,12 @@ def is_silent(character: str) -> bool:
 
 
 def split_edges(word: str) -> tuple[str, str]:
-    """``word`` without the punctuation around it, and the punctuation after it. A number keeps its sign and point."""
+    """``word`` without the punctuation around it, and the punctuation after it.
+
+    A number keeps a sign such as - or < and its point, and a star or slash that stands alone may be spoken.
+    """
+    if word.rstrip(",.") in ("*", "/"):
+        return word[0], word[1:]
     start = 0
     while start < len(word) and is_silent(word[start]) and not _SIGN_OR_POINT.match(word, start):
         start += 1
