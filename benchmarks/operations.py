@@ -43,7 +43,7 @@ class Inputs:
         self.network = gtc.confusion_network(self.texts, [rng.gauss(0, 1) for _ in self.texts]).to_label_graph()
         self.excluded = gtc.LabelGraph.from_nbest(self.texts[:3]).scale(0)
         self.transducer = self.network.relabel({token: token + 1 for token in range(1, CLASSES)}, "output")
-        self.mapping = {token: CLASSES - token for token in range(1, CLASSES)}
+        self.mapping: dict[int | str, int] = {token: CLASSES - token for token in range(1, CLASSES)}
         # State 0 is the unigram state, and each history lists 20 tokens.
         arcs: list[Any] = [(0, 1 + token % size, token, -math.log(CLASSES)) for token in range(1, CLASSES)]
         for state in range(1, size + 1):

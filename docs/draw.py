@@ -5,13 +5,13 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent
 
-for page in (DOCS / "loss.md", DOCS / "supervision.md"):
+for page in (DOCS / "loss.md", DOCS / "supervision.md", DOCS / "operations.md"):
     text = page.read_text(encoding="utf-8")
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
     for name, ending in re.findall(r"\(images/(\w+)\.(svg|png)\)", text):
         path = DOCS / "images" / f"{name}.{ending}"
         if ending == "svg":
-            path.write_bytes(names[name].draw(names["symbols"]).pipe(format="svg"))
+            path.write_bytes(names[name].draw(names.get("symbols")).pipe(format="svg"))
         else:
             names[name].savefig(path, dpi=60)

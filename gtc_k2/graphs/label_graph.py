@@ -150,7 +150,7 @@ class LabelGraph:
             encoded.append(Side(np.append(labels, np.full(len(endings), FINAL)), table))
         scores = checked_weights([*weights, *(weight for _, weight in endings)], owner)
         starts = _states([*sources, *(state for state, _ in endings)], owner)
-        ends = np.pad(_states(destinations, owner), (0, len(endings)))
+        ends = _states([*destinations, *[0] * len(endings)], owner)
         used, numbers = np.unique(np.concatenate([[0], starts, ends]), return_inverse=True)  # gaps cost nothing
         return from_columns(len(used), numbers[1 : len(starts) + 1], numbers[len(starts) + 1 :], scores, *encoded)
 
@@ -366,7 +366,9 @@ class LabelGraph:
     def without_epsilons(self) -> "LabelGraph":
         """Epsilon removal, which sums the routes through epsilons. An epsilon that has an output stays."""
         labels = self.arcs.labels
-        kept = np.where((labels == EPSILON) & (self.outputs() != NO_OUTPUT), np.int32(MAX_LABEL), labels)
+        if self.aux_labels is None or EPSILON not in labels:
+            return LabelGraph(remove_epsilons(self.arcs), self.aux_labels, self.symbols, self.aux_symbols)
+        kept = np.where((labels == EPSILON) & (self.aux_labels != NO_OUTPUT), np.int32(MAX_LABEL), labels)
         arcs, arc_map = remove_epsilons_with_arc_map(replace(self.arcs, labels=kept))
         return with_arcs(self, replace(arcs, labels=labels[arc_map]), arc_map)
 
@@ -446,7 +448,9 @@ def side_of(graph: LabelGraph, name: SideName = "input") -> Side:
         raise ValueError(f"side must be 'input' or 'output', not {name!r}")
     if name == "input" or graph.aux_labels is None:
         return Side(graph.arcs.labels, graph.symbols)
-    side = Side(from_k2_labels(graph.aux_labels, None), graph.aux_symbols)
+    labels = from_k2_labels(np.maximum(graph.aux_labels, NO_OUTPUT), None)
+    labels[graph.arcs.labels == FINAL] = FINAL
+    side = Side(labels, graph.aux_symbols)
     if side.symbols is not None and side.symbols.is_inferred and len(side.symbols.ids) < len(side.symbols):
         return side._replace(labels=renumbered(side, side.symbols))  # a lexicon may give one word several labels
     return side
@@ -464,7 +468,7 @@ def with_arcs(graph: LabelGraph, arcs: RaggedArcs, arc_map: np.ndarray) -> Label
     """The graph of ``arcs``, with the tables of ``graph`` and the outputs of its arcs ``arc_map``, or none for -1."""
     if graph.aux_labels is None:
         return LabelGraph(arcs, symbols=graph.symbols)
-    outputs = follow(graph.aux_labels, arc_map, NO_OUTPUT).clip(NO_OUTPUT)
+    outputs = np.maximum(follow(graph.aux_labels, arc_map, NO_OUTPUT), NO_OUTPUT)
     aux_labels = np.where(arcs.labels == FINAL, FINAL, outputs).astype(np.int32)
     return LabelGraph(arcs, aux_labels, graph.symbols, graph.aux_symbols)
 

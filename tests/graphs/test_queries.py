@@ -147,6 +147,21 @@ def test_queries_are_those_of_the_listed_paths():
             assert graph.oracle_errors(reference) == min(edit_distance(reference, tokens) for tokens in sums)
 
 
+def test_best_sequences_where_epsilons_cannot_be_removed():
+    """A bigram whose 1,500 histories all back off to its 1,500 words."""
+    rng = random.Random(0)
+    words = range(1, 1501)
+    arcs = [(0, word, word, rng.gauss(-10, 2)) for word in words] + [(word, 0, None, -1.0) for word in words]
+    arcs += [(word, following := rng.choice(words), following, -2.0) for word in words]
+    graph = gtc.LabelGraph.from_arcs(arcs, {0: -1.0})
+    with pytest.raises(ValueError, match="would gain"):
+        graph.without_epsilons()
+    best = graph.nbest(20)
+    pruned = graph.prune(best[0][1] - best[-1][1] + 1).nbest(20)  # whose epsilons can be removed
+    assert [weight for _, weight in best] == pytest.approx([graph.weight_of(tokens).item() for tokens, _ in best])
+    assert all(weight >= rival - 1e-9 for (_, weight), (_, rival) in zip(best, pruned, strict=True))
+
+
 def test_the_best_sequence_is_not_that_of_the_best_path():
     graph = gtc.one_of([[1], [2], [2]], np.log([0.4, 0.3, 0.3]))
     assert graph.nbest(1) == [([2], pytest.approx(math.log(0.6)))]

@@ -148,7 +148,7 @@ class Lexicon:
             raise ValueError("a lexicon that was made from a function cannot list its words; pass a dictionary")
         return list(self._spellings)
 
-    def __contains__(self, word: str) -> bool:
+    def __contains__(self, word: Any) -> bool:
         try:
             return any(set(tokens) - {self.separator} for tokens in self.spellings(word))
         except ValueError:
@@ -188,8 +188,11 @@ class Lexicon:
         return self._composed(words, (token for token in range(classes or 0) if token != blank))
 
     def to_label_graph(self, words: "AnySymbols | None" = None) -> LabelGraph:
-        """L as a transducer from tokens to any number of words: those of the table ``words`` that it has, or all."""
-        table = SymbolTable.of(words) or SymbolTable.inferred(self.words)
+        """L as a transducer from tokens to any number of words.
+
+        Its words are those of the table ``words`` that it can spell, or else all its own, numbered from 1.
+        """
+        table = SymbolTable.of(words) or SymbolTable(dict(enumerate(self.words, 1)))
         labels = np.array([*(label for label, word in table.items() if word in self), FINAL])
         loops = np.zeros(len(labels), np.int64)
         arcs = from_arc_list(1, loops, loops, labels, torch.zeros(len(labels), dtype=torch.float64))
@@ -204,7 +207,7 @@ class Lexicon:
             graph.arcs, Side(side.mapped({label: k for k, label in enumerate(used)}.__getitem__), None)
         )
         # Without a separator an epsilon is a word with no token, so a language model's back-off arcs can stay.
-        keep_epsilons = self.separator is None and self.silence is None
+        keep_epsilons = self.separator is None
         spelled = self._composed(WordGraph(indexed, words), (), keep_epsilons)
         outputs = Side(from_k2_labels(spelled.outputs(), None), None).mapped(lambda output: used[output - 1])
         return with_sides(spelled.arcs, side_of(spelled), Side(outputs, side.symbols))
@@ -283,12 +286,12 @@ class Lexicon:
         self, words: WordGraph, any_tokens: Iterable[int], keep_epsilons: bool = False
     ) -> LabelGraph:
         """L composed with a graph of words, in which silence is one more word, after the last."""
-        graph = words.graph.arcs if keep_epsilons else remove_epsilons(words.graph.arcs)
+        graph = words.graph.arcs
         silence = len(words.words)
         if self.silence is not None:
-            graph = remove_epsilons(_with_optional_label(graph, silence, self.silence_probability))
+            graph = _with_optional_label(graph, silence, self.silence_probability)
         if not keep_epsilons:
-            graph, _ = unentered_start(graph)
+            graph, _ = unentered_start(remove_epsilons(graph))
         any_token: LogWeights = {}
         if words.any_token_labels:
             any_token = {(token,): 0.0 for token in any_tokens if token != self.separator}
@@ -350,10 +353,11 @@ class Lexicon:
 
 
 def _with_optional_label(graph: RaggedArcs, label: int, probability: float) -> RaggedArcs:
-    """Let ``label`` stand in each state of an epsilon-free graph: state ``s`` leads to a copy, with it or without."""
+    """Let ``label`` stand at the start and after each word: a state leads to its copy, with the label or without."""
     states = np.arange(graph.state_splits[1] - 1)
     sources = np.concatenate([states, states, graph.sources() + len(states)])
-    destinations = np.concatenate([states + len(states), states + len(states), graph.destinations])
+    entered = graph.destinations + len(states) * (graph.labels == EPSILON)  # an epsilon is no word
+    destinations = np.concatenate([states + len(states), states + len(states), entered])
     labels = np.append(np.repeat([label, EPSILON], len(states)), graph.labels)
     choices = torch.from_numpy(np.log([probability, 1 - probability]).repeat(len(states)))
     return from_arc_list(2 * len(states), sources, destinations, labels, torch.cat([choices, graph.scores]))

@@ -1,6 +1,5 @@
 """Puts a label graph together from arcs and from other graphs."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Union
 
@@ -11,7 +10,7 @@ from gtc_k2.graphs.confusion import ConfusionNetwork
 from gtc_k2.graphs.core.checks import checked_weights, token_id
 from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.labels import EPSILON, FINAL
-from gtc_k2.graphs.core.ragged import RaggedArcs, chains
+from gtc_k2.graphs.core.ragged import RaggedArcs, chains, from_arc_list
 from gtc_k2.graphs.core.symbol_table import Side, Transcript, as_tokens, encode, is_token, unify
 from gtc_k2.graphs.label_graph import LabelGraph, Weight, from_columns, side_of, token_arcs
 
@@ -26,7 +25,8 @@ def as_graph(part: Part, owner: str) -> LabelGraph:
         return part.to_label_graph()
     if is_fsa(part):
         return LabelGraph.from_fsa(part, getattr(part, "blank", 0))
-    tokens, symbols = encode(as_tokens([part] if isinstance(part, numbers.Integral) else part, owner), None, owner)
+    transcript = [int(part)] if isinstance(part, (int, np.integer)) else part
+    tokens, symbols = encode(as_tokens(transcript, owner), None, owner)
     tokens = tokens[tokens != EPSILON]
     return LabelGraph(chains(tokens, np.array([len(tokens)])), symbols=symbols)
 
@@ -44,7 +44,7 @@ class GraphWriter:
         self._rows: list[tuple[int, int, int]] = []
         self._weights: list[Weight] = []
         self._graphs: list[LabelGraph] = []
-        self._ends: list[np.ndarray] = []  # the sources and destinations of each of these graphs' arcs
+        self._tables: list[np.ndarray] = []  # the rows of each of these graphs
 
     def state(self) -> int:
         """Add a state, and return its number."""
@@ -70,9 +70,10 @@ class GraphWriter:
 
     def part(self, source: int, destination: int, part: Part, owner: str, weight: Weight = 0.0) -> None:
         """`path` for an id or a list of ids, and `embed` for anything else."""
-        tokens = [part] if isinstance(part, int) else part
-        if isinstance(tokens, (list, tuple)) and str not in map(type, tokens):
-            self.path(source, destination, [token_id(token, owner) for token in tokens], weight)
+        if isinstance(part, int):
+            self.arc(source, destination, token_id(part, owner), weight)
+        elif isinstance(part, (list, tuple)) and not any(isinstance(token, str) for token in part):
+            self.path(source, destination, [token_id(token, owner) for token in part], weight)
         else:
             self.embed(source, destination, as_graph(part, owner), weight)
 
@@ -82,16 +83,19 @@ class GraphWriter:
         first = self._states
         self._states += int(arcs.state_splits[1])
         self.arc(source, first, weight=weight)
-        destinations = np.where(arcs.labels == FINAL, destination, arcs.destinations + first)
-        self._ends.append(np.stack([arcs.sources() + first, destinations], 1))
+        ends = arcs.labels == FINAL
+        destinations = np.where(ends, destination, arcs.destinations + first)
+        self._tables.append(np.stack([arcs.sources() + first, destinations, np.where(ends, EPSILON, arcs.labels)], 1))
         self._graphs.append(graph)
 
     def graph(self) -> LabelGraph:
         """The graph that has been written. It is a transducer if a part is one."""
         rows = np.array(self._rows, np.int64).reshape(-1, 3)
-        sources, destinations = np.concatenate([rows[:, :2], *self._ends]).T
+        sources, destinations, labels = np.concatenate([rows, *self._tables]).T
         weights = checked_weights(self._weights, lambda _: "a part")
         scores = torch.cat([weights, *(graph.arcs.scores for graph in self._graphs)])
+        if all(graph.symbols is None and graph.aux_labels is None for graph in self._graphs):
+            return LabelGraph(from_arc_list(self._states, sources, destinations, labels, scores))
         inputs = unify([Side(rows[:, 2], None), *map(side_of, self._graphs)])
         sides = [inputs]
         if any(graph.aux_labels is not None for graph in self._graphs):

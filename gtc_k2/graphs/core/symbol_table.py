@@ -39,7 +39,7 @@ class SymbolTable(Mapping[int, str]):
         if isinstance(symbols, Mapping):
             is_by_name = isinstance(next(iter(symbols), None), str)
             labels, names = ([*symbols.values()], [*symbols]) if is_by_name else ([*symbols], [*symbols.values()])
-        elif hasattr(symbols, "eps"):  # k2's table, whose id 0 is the epsilon under any name
+        elif hasattr(symbols, "ids"):  # k2's table, whose id 0 is the epsilon under any name
             labels = [label for label in symbols.ids if label]
             names = [symbols[label] for label in labels]
         else:
@@ -109,7 +109,10 @@ class Side(NamedTuple):
     def tokens(self) -> list[Token]:
         """The labels as names where there is a table. A wildcard stays its label."""
         labels = self.labels.tolist()
-        return labels if self.symbols is None else [*map(self.symbols._names.get, labels, labels)]
+        if self.symbols is None:
+            return labels
+        name_of = self.symbols._names.get
+        return [name_of(label, label) for label in labels]
 
     def unnamed(self) -> int | None:
         """A token that the table lacks, if there is one."""
@@ -173,7 +176,7 @@ def renumbered(side: Side, symbols: SymbolTable, *, allow_missing: bool = False)
 
     With ``allow_missing``, a name that ``symbols`` lacks gets an id that it does not use.
     """
-    names = side.symbols or {}
+    names: Mapping[int, str] = side.symbols or {}
 
     def new_label(label: int) -> int:
         new = symbols.find(names[label])
@@ -186,7 +189,7 @@ def renumbered(side: Side, symbols: SymbolTable, *, allow_missing: bool = False)
 
 def unify(sides: Sequence[Side], *, allow_missing: bool = False) -> list[Side]:
     """The sides under one table. Given tables must agree, inferred ones follow them, and bare ids stay as they are."""
-    tables = [side.symbols for side in sides if side.symbols is not None]
+    tables = list({id(side.symbols): side.symbols for side in sides if side.symbols is not None}.values())
     if not tables:
         return list(sides)
     given = [table for table in tables if not table.is_inferred]
@@ -194,11 +197,13 @@ def unify(sides: Sequence[Side], *, allow_missing: bool = False) -> list[Side]:
         shared = reduce(_merged, given)
     elif any(side.symbols is None and is_token(side.labels).any() for side in sides):
         raise ValueError("one graph has names and another has bare ids; give either their table, with with_symbols()")
+    elif len(tables) == 1:
+        shared = tables[0]
     else:
         shared = SymbolTable.inferred(list(dict.fromkeys(name for table in tables for name in table._names.values())))
     unified = []
     for side in sides:
-        if side.symbols is not None and side.symbols.is_inferred:
+        if side.symbols is not None and side.symbols.is_inferred and side.symbols is not shared:
             unified.append(Side(renumbered(side, shared, allow_missing=allow_missing), shared))
         elif side.symbols is None and not allow_missing:
             unified.append(Side(side.labels, shared).checked())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gtc_k2.graphs.core.labels import EPSILON
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.graphs.queries.components import Components, components_of
 from gtc_k2.native.jit import kernel
@@ -18,7 +19,8 @@ def best_scores(
     """``[states]``: ``v[end] = 0``, and ``v[s] = max over groups of logsumexp over their arcs (s, d, w) of w + v[d]``.
 
     Without ``groups`` each arc stands alone, which gives the best paths. With them, the arcs must be in the order of
-    their sources, and a group is a run of a state's arcs with equal ``groups``.
+    their sources, and a group is a run of a state's arcs with equal ``groups``. The group `EPSILON` does not compete,
+    and is added to the best one.
     """
     graph = components_of(states, sources, targets, weights)
     scores, has_settled = _best_scores(graph, np.arange(len(weights)) if groups is None else groups, end)
@@ -55,15 +57,18 @@ def _best_scores(graph: Components, groups: np.ndarray, end: int) -> tuple[np.nd
             is_moving = False
             for position in range(first, last):
                 state = graph.order[position]
-                best = scores[state]
-                total = -np.inf
+                best = total = epsilons = -np.inf
                 for arc in range(graph.arc_splits[state], graph.arc_splits[state + 1]):
                     score = graph.weights[arc] + scores[graph.targets[arc]]
                     is_same_group = total > -np.inf and groups[arc] == groups[arc - 1]
                     total = np.logaddexp(total, score) if is_same_group else score
-                    best = max(best, total)
+                    if groups[arc] == EPSILON:
+                        epsilons = total
+                    else:
+                        best = max(best, total)
                     is_cyclic |= graph.targets[arc] == state
                     visits += 1
+                best = max(scores[state], best if epsilons == -np.inf else np.logaddexp(best, epsilons))
                 is_moving |= best - scores[state] > _ROUNDING + 1e-15 * abs(best)
                 scores[state] = best
             is_moving &= is_cyclic

@@ -8,9 +8,12 @@ state ``s`` to the end weighs more than
 A prefix leads to a subset of states with forward scores ``alpha``, and is ranked by ``logsumexp(alpha + bound)``. That
 never rises as the prefix grows, and at the end it is the sequence's weight. So sequences are found best first, and only
 the N best prefixes that lead to the same subset need to be continued.
+
+Epsilon arcs add their terms to the bound whatever the label. That loosens it, so they are removed first if possible.
 """
 
 import heapq
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -19,10 +22,10 @@ from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.optimization import LABEL_SHIFT, STATE_BITS
 from gtc_k2.graphs.algorithms.trimming import trim
 from gtc_k2.graphs.algorithms.weighted_sets import fingerprint, rising_order, summed
-from gtc_k2.graphs.core.labels import FINAL
+from gtc_k2.graphs.core.labels import EPSILON, FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.graphs.queries.best_paths import best_scores
-from gtc_k2.native.jit import kernel, wide
+from gtc_k2.native.jit import kernel
 
 MAX_STEPS = 10_000_000  # a step follows one arc or one prefix, and takes up to 100 bytes
 _STEPS_PER_ARC = 10  # a large graph gets this many more
@@ -34,7 +37,9 @@ _SHARPNESS = 2.0**40  # logsumexp(k * x) / k exceeds max(x) by at most log(len(x
 def best_sequences(graph: RaggedArcs, count: int, best_path: bool) -> list[tuple[np.ndarray, float]]:
     """The labels and the log weight of up to ``count`` sequences, best first, by all their paths or by their best."""
     scale = _SHARPNESS if best_path else 1.0
-    graph = trim(remove_epsilons(RaggedArcs(*graph.structure(), graph.scores.detach() * scale)))
+    graph = trim(RaggedArcs(*graph.structure(), graph.scores.detach() * scale))
+    with suppress(ValueError):  # a large back-off model would gain too many arcs, and keeps its epsilons
+        graph = remove_epsilons(graph)
     if graph.num_arcs == 0 or count == 0:
         return []
     states = int(graph.state_splits[1])
@@ -112,15 +117,21 @@ def _search(
         if visits[subset] == 1:
             leaving = [0][:0]
             totals = [0.0][:0]
-            for member in range(member_splits[subset], member_splits[subset + 1]):
-                first, end = wide(splits[members[member]]), wide(splits[members[member] + 1])
-                steps -= (end - first) // 32  # looking at an arc costs that much less than following it
-                for old_arc in range(first, end):
-                    total = residuals[member] + weights[old_arc]
+            pending = [(members[k], residuals[k]) for k in range(member_splits[subset], member_splits[subset + 1])]
+            while len(pending) > 0 and steps > 0:
+                state, residual = pending.pop()
+                steps -= (splits[state + 1] - splits[state]) // 32  # looking at an arc costs less than following it
+                for old_arc in range(splits[state], splits[state + 1]):
+                    total = residual + weights[old_arc]
                     if total + bounds[keys[old_arc] & STATE_BITS] > -beam:
-                        leaving.append(keys[old_arc])
-                        totals.append(total)
-            steps -= len(leaving)
+                        steps -= 1
+                        if keys[old_arc] >> LABEL_SHIFT == EPSILON:
+                            pending.append((keys[old_arc] & STATE_BITS, total))
+                        else:
+                            leaving.append(keys[old_arc])
+                            totals.append(total)
+            if steps <= 0:
+                break
             reached, sums = summed(np.array(leaving), np.array(totals))
             new_labels = np.empty(len(reached), np.int64)
             new_targets = np.empty(len(reached), np.int64)
@@ -154,8 +165,8 @@ def _search(
                 continue
             first_arcs[subset] = len(labels)
             for index in rising_order(new_costs[:added]):
-                labels.append(new_labels[index])
-                targets.append(new_targets[index])
+                labels.append(int(new_labels[index]))
+                targets.append(int(new_targets[index]))
                 gains.append(-new_costs[index])
                 is_last.append(False)
             is_last[-1] = True
@@ -163,4 +174,4 @@ def _search(
         parents.append(prefix)
         last_arcs.append(first_arcs[subset])
         parent_scores.append(-cost)
-    return np.array(tokens), np.array(ends), np.array(scores), len(queue) == 0 or len(scores) == count
+    return np.array(tokens), np.array(ends), np.array(scores), len(scores) == count or steps > 0
