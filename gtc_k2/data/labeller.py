@@ -33,7 +33,7 @@ from gtc_k2.graphs.builders.word_graph import WordGraph, written_spans
 from gtc_k2.graphs.formats.lexicon import read_lexicon
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.text.markup import STAR, Mark, has_marks, pieces
-from gtc_k2.text.spoken.forms import Piece, Readings, likeliest_words
+from gtc_k2.text.spoken.forms import Piece, likeliest_words
 from gtc_k2.text.spoken.languages import ENGLISH, find_language, language_code
 from gtc_k2.text.spoken.verbalizer import spoken_forms
 from gtc_k2.text.words import is_unspaced, split_units, split_words
@@ -131,11 +131,7 @@ class Labeller:
                 return graph_from_json(graph)
             if entries is not None:
                 label = self._spelled(self._merged(supervision, stored))
-                return (
-                    LabelGraph(label.arcs).optimize()
-                    if self.config.optimize and isinstance(label, LabelGraph)
-                    else label
-                )
+                return label.optimize() if self.config.optimize and isinstance(label, LabelGraph) else label
             label = self._from_text(self._transcripts(supervision, stored, [supervision.text])[0], step)
             penalty = self._penalty(step)
             if self.config.flaws == "missing":
@@ -233,6 +229,8 @@ class Labeller:
         ]
         if (config.verbalize, config.language) != (None, None) and not all("tokens" in entry for entry in entries):
             made_from += [config.verbalize, config.language]
+        if config.student_sources:
+            made_from.append(config.student_sources)
         return hashlib.sha256(json.dumps(made_from, sort_keys=True).encode()).hexdigest()[:16]
 
     def _pieces(self, text: str) -> list[str | Mark]:
@@ -255,7 +253,8 @@ class Labeller:
         has_choices = self.config.flaws != "missing" and any(map(_has_choices, transcript))
         if has_choices or self.config.flaws in _REPLACE_WORDS or any(isinstance(piece, Mark) for piece in transcript):
             return self._composed(self._word_graph(transcript, step))
-        return self.lexicon.spell(likeliest_words(transcript))
+        label = self.lexicon.spell(likeliest_words(transcript))
+        return label if isinstance(label, list) else label.project()
 
     def _word_graph(self, transcript: Sequence[Piece], step: int) -> WordGraph:
         words = WordGraph.of_pieces(transcript)
@@ -265,7 +264,7 @@ class Labeller:
         return replace(words, graph=flawed(words.graph, bypass=self._penalty(step), insertion=insertion))
 
     def _composed(self, words: WordGraph) -> LabelGraph:
-        return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank)
+        return self.lexicon.compose(words, len(self.tokenizer.symbols), self.tokenizer.blank).project()
 
     def _spelled(self, label: list[int] | LabelGraph | WordGraph) -> list[int] | LabelGraph:
         return self._composed(label) if isinstance(label, WordGraph) else label
@@ -277,7 +276,7 @@ class Labeller:
         texts = [] if all("tokens" in entry for entry in entries) else [entry["text"] for entry in entries]
         transcripts = dict(zip(texts, self._transcripts(supervision, stored, texts), strict=True))
         return merge_alternatives(
-            entries, self.config, self.tokenizer, lambda text: _words_and_readings(transcripts[text]), stored
+            entries, self.config, self.tokenizer, lambda text: _with_plain_words(transcripts[text]), stored
         )
 
 
@@ -291,15 +290,12 @@ def _has_choices(piece: Piece) -> bool:
     return isinstance(piece, tuple) and len(piece[1]) > 1
 
 
-def _words_and_readings(transcript: Sequence[Piece]) -> list[str | Readings | Mark]:
-    """A transcript without its written words, and with plain words wherever there is only one reading."""
-    merged: list[str | Readings | Mark] = []
+def _with_plain_words(transcript: Sequence[Piece]) -> list[Piece]:
+    """A transcript with plain words in place of each spoken form that has only one reading."""
+    simplified: list[Piece] = []
     for piece in transcript:
-        if isinstance(piece, tuple):
-            merged += [piece[1]] if _has_choices(piece) else likeliest_words([piece])
-        else:
-            merged.append(piece)
-    return merged
+        simplified += likeliest_words([piece]) if isinstance(piece, tuple) and not _has_choices(piece) else [piece]
+    return simplified
 
 
 @contextmanager

@@ -105,7 +105,7 @@ def on_written_words(spans: Sequence[WordSpan], transcripts: Sequence[Sequence[P
     from gtc_k2.scoring.nearest_path import nearest_path  # which loads Numba
 
     said = [str(span.word) for span in spans]
-    words = [span.word for span in spans]
+    words = [span.word if isinstance(span.word, int) else str(span.word) for span in spans]
     offset = 0
     for transcript in transcripts:
         path = nearest_path(as_alternations(transcript, offset), said)

@@ -36,7 +36,7 @@ def test_decode_goes_on_without_a_missing_file(teacher, tmp_path, caplog):
     assert not (tmp_path / "out.txt.skipped.json").exists()
 
 
-@pytest.mark.parametrize("text", ["do 2", "do, re", "do { re / mi", None, "missing audio"])
+@pytest.mark.parametrize("text", ["do 2", "do, la", "do { re / mi", None, "missing audio"])
 def test_align_goes_on_without_a_bad_utterance(teacher, tmp_path, caplog, text):
     cuts = manifest(tmp_path, a="do re", b="do re" if text == "missing audio" else text, c="do re")
     if text == "missing audio":
@@ -52,7 +52,7 @@ def test_align_goes_on_without_a_bad_utterance(teacher, tmp_path, caplog, text):
 
 
 def test_align_stops_past_the_share(teacher, tmp_path):
-    cuts = manifest(tmp_path, a="DO RE", b="DO RE", c="do re")
+    cuts = manifest(tmp_path, a="so la", b="so la", c="do re")
     message = command("align", "--model", teacher, "--cuts", cuts, "--ctm", tmp_path / "ctm", fails=True)
     assert "2 of 3 utterances are unusable (2 with words outside the vocabulary)" in message
 

@@ -146,7 +146,7 @@ def test_a_stored_graph_is_used_until_its_list_or_settings_change(tmp_path, monk
         return math.exp(-gtc.gtc_loss(log_probs, [labeller(supervision)]))
 
     with monkeypatch.context() as patch:
-        patch.delattr("gtc_k2.data.labeller.confusion_network")
+        patch.delattr("gtc_k2.data.labeller.merge_alternatives")
         assert probability(labeller) == pytest.approx(0.44)
     assert probability(Labeller(WORDS, LabelConfig(weighted=False))) == pytest.approx(0.8)
     supervision.custom["gtc"]["alternatives"][1]["score"] = math.log(0.7)
