@@ -47,10 +47,12 @@ class TranscriptVerbalizer:
         code = self._language or (find_language(language) if language else self._presumed_language(words))
         fit = self._vocabulary.fitted if self._config.verbalize else self._vocabulary.with_written
         spoken = [fit(spoken_forms(transcript, code), code == ENGLISH) for transcript in transcripts]
-        unspelled = [word for forms in spoken for word in likeliest_words(forms) if word not in self._words]
-        if unspelled and code is None and _DIGITS.search(unspelled[0]):
-            reason = f"numbers cannot be read in {language}" if language else "set labels.language to read it aloud"
-            raise UnknownWord(f"{unspelled[0]!r} is not in the vocabulary; {reason}")
+        said = [word for forms in spoken for word in likeliest_words(forms)]
+        unspelled = [word for word in said if word not in self._words]
+        numeral = next(filter(_DIGITS.search, said if self._config.verbalize else unspelled), None)
+        if numeral and code is None:
+            reason = f"numbers cannot be read in {language}" if language else "labels.language is not set"
+            raise UnknownWord(f"{numeral!r} has to be read aloud, but {reason}")
         if not unspelled and not self._has_logged:
             self._log(words, code)
         return spoken

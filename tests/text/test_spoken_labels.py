@@ -127,8 +127,11 @@ def test_the_language_is_the_settings_or_the_supervisions():
     assert gtc.Labeller(german, gtc.LabelConfig(language="de"))(supervision("5", "en")) == german.encode("fünf")
     assert [*labelled("Schön, Dr. Ott!", german)] == ["schön dr ott"]
     assert [*labelled("The 5", german)] == ["the five"]
-    with pytest.raises(ValueError, match=r"'5' is not in the vocabulary; set labels\.language"):
+    with pytest.raises(ValueError, match=r"'5' has to be read aloud, but labels\.language is not set"):
         labelled("Nur 5", german)
+    with pytest.raises(ValueError, match="'5' has to be read aloud"):
+        labelled("nur 5", TableTokenizer("char", [*german.symbols[1:], "5"]), verbalize=True)
+    assert [*labelled("5.", TableTokenizer("word", ["five", "café", "long" * 99]))] == ["five"]
     with pytest.raises(ValueError, match="numbers cannot be read in Swahili"):
         labelled("Watu 5", LOWER, "Swahili")
 

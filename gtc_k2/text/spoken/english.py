@@ -6,7 +6,7 @@ import unicodedata
 from gtc_k2.text.spoken import english_numbers as numbers
 from gtc_k2.text.spoken import english_words as tables
 from gtc_k2.text.spoken.english_amounts import CURRENCY, NUMBER, Context, after_amount, amount, month_of
-from gtc_k2.text.spoken.forms import Readings, either, in_turn
+from gtc_k2.text.spoken.forms import Readings, either, in_turn, ranked
 from gtc_k2.text.spoken.punctuation import is_silent
 
 _LETTER = r"[^\W\d_\u00b2\u00b3]"
@@ -105,8 +105,8 @@ def _from_parts(word: str, all_capitals: bool) -> Readings:
         elif readings := _symbol(part, word[max(0, match.start() - 1) : match.end() + 1], is_address):
             parts.append(readings)
     prefix, _, stem = name.partition("-")
-    joined = prefix + stem if prefix in tables.PREFIXES and stem.isalpha() else {}
-    return either((1.0, in_turn(*parts)), (0.3, joined))
+    may_join = prefix in tables.PREFIXES and stem.isalpha()
+    return either((1.0, in_turn(*parts)), (0.3 * may_join, prefix + stem))
 
 
 def _as_pairs(part: str) -> Readings:
@@ -117,7 +117,7 @@ def _symbol(symbol: str, surroundings: str, is_address: bool) -> str | Readings:
     """The readings of a symbol inside a word, which are empty if it only separates the parts."""
     is_between_digits = len(surroundings) == 3 and surroundings[::2].isdigit()
     if is_address and symbol in ".:/-":
-        return {".": "dot", ":": "colon", "/": "slash", "-": either((0.6, "dash"), (0.3, ""), (0.1, "hyphen"))}[symbol]
+        return ranked({".": "dot", ":": "colon", "/": "slash", "-": "dash||hyphen"}[symbol])
     if is_between_digits and symbol in ".:-":
         names = {".": ("point", "dot"), ":": ("to", ""), "-": ("", "to")}[symbol]
         return either((0.6, names[0]), (0.4, names[1]))

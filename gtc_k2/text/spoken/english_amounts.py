@@ -59,8 +59,10 @@ def after_amount(word: str, context: Context) -> Readings:
     if currency and (scale := _scale(word)):
         return in_turn(scale, _currency_name(currency, omitted=1.0))
     if word in CURRENCIES:
-        letters = " ".join(word.lower()) if word.isalpha() else {}
-        return either((1.0, _currency_name(CURRENCIES[word], is_one=context.before == "1")), (0.3, letters))
+        letters = " ".join(word.lower())
+        return either(
+            (1.0, _currency_name(CURRENCIES[word], is_one=context.before == "1")), (0.3 * word.isalpha(), letters)
+        )
     return _unit(word, is_one=context.before == "1")
 
 
@@ -173,8 +175,7 @@ def _money(written: str, currency: Currency, context: Context) -> Readings:
         cent_name = either((1.0, cent_name), (0.5, "p"))
     in_cents = in_turn(count_of_cents, "" if context.after == currency.cents else cent_name)
     if whole == "0":
-        penny = "a penny" if pair == "01" else {}
-        return either((1.0, in_cents), (0.05, count_of_cents), (0.08, decimal), (0.3, penny))
+        return either((1.0, in_cents), (0.05, count_of_cents), (0.08, decimal), (0.3 * (pair == "01"), "a penny"))
     return either(
         (1.0, in_turn(main, either((0.8, "and"), (0.2, "")), in_cents)),
         (1.0 if whole == "1" else 0.15, in_turn(main, numbers.two_digits(pair))),

@@ -96,7 +96,7 @@ def as_alternations(pieces: Iterable[Piece], first_position: int = 0) -> list[st
             continue
         written, readings = piece
         for rank, reading in enumerate(readings):
-            words = [SpokenWord.of(word, written, position) for word in reading.split()]
+            words: list[str | Mark] = [SpokenWord.of(word, written, position) for word in reading.split()]
             marked += [Mark.OR if rank else Mark.OPEN, *(words or [Mark.NOTHING])] if len(readings) > 1 else words
         if len(readings) > 1:
             marked.append(Mark.CLOSE)

@@ -104,9 +104,9 @@ CONVENTIONS = dict.fromkeys(["am", "bn", "kn", "te"], _WITH_POINT) | {
 }
 
 
-def find_language(name: str) -> str | None:
+def find_language(name: str | None) -> str | None:
     """The code that num2words has for a name such as "de", "deu", "pt-BR" or "German", or None if it has none."""
-    language, *rest = re.split("[-_]", name.strip().lower())
+    language, *rest = re.split("[-_]", (name or "").strip().lower())
     code = _CODES.get(language, language)
     if code == ENGLISH:
         return code

@@ -1,15 +1,16 @@
 """Fits spoken forms to what a model or a lexicon can spell: its letter case, its punctuation and its words."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cached_property
-from string import ascii_lowercase
 
 from gtc_k2.text.markup import Mark
 from gtc_k2.text.spoken.forms import Readings, SpokenForm, normalized
 from gtc_k2.text.spoken.punctuation import APOSTROPHE, plain, split_edges, tag_of, without_punctuation
 
 _MAX_CACHED_WORDS = 100_000
+_MAX_LOANED_SHARE = 0.005
 _WRITTEN_SHARE = 0.5  # of a number's probability, if the vocabulary has its digits
 
 
@@ -29,8 +30,8 @@ class Vocabulary:
         self._spellings: dict[tuple[str, bool], str | None] = {}
 
     @cached_property
-    def _letters(self) -> set[str]:
-        return {*filter(str.isalpha, {*"".join(symbol for symbol in self._symbols if not tag_of(symbol))})}
+    def _letters(self) -> Counter[str]:
+        return Counter(filter(str.isalpha, "".join(symbol for symbol in self._symbols if not tag_of(symbol))))
 
     @cached_property
     def _cases(self) -> list[Callable[[str], str]]:
@@ -42,8 +43,9 @@ class Vocabulary:
 
     @cached_property
     def has_english_alphabet(self) -> bool:
-        """Whether all of its letters are from a to z."""
-        return all(letter.lower() in ascii_lowercase for letter in self._letters)
+        """Whether its symbols have hardly a letter beyond a to z. English pieces and words have a few, from loans."""
+        others = sum(count for letter, count in self._letters.items() if not letter.isascii())
+        return others <= _MAX_LOANED_SHARE * self._letters.total()
 
     def fitted(self, forms: Sequence[SpokenForm | Mark], is_english: bool = False) -> list[SpokenForm | Mark]:
         """``forms`` with only those readings that can be spelled, each as the vocabulary has it.
