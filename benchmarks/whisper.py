@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import click
 import torch
@@ -21,7 +22,7 @@ BEAM = 5
 BATCH = 8
 
 
-def generated(model: transformers.PreTrainedModel, beam: int, cuts: Sequence[Cut]) -> dict[str, str]:
+def generated(model: Any, beam: int, cuts: Sequence[Cut]) -> dict[str, str]:
     """The texts of transformers alone."""
     processor = transformers.AutoProcessor.from_pretrained(model.name_or_path)
     texts = []

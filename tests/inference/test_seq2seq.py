@@ -117,6 +117,9 @@ def test_an_unnamed_language_is_the_likeliest_one(whisper, tmp_path):
         detected == IDS["<|en|>"],
         detected == IDS["<|de|>"],
     ]
+    for stated, code in [("German", "de"), ("en-GB", "en")]:
+        cuts[0].supervisions[0].language = stated
+        assert score("null") == score(code)
     with pytest.raises(ValueError, match=r"model.language is fra, but the languages of .* are de, en"):
         score("fra")
 

@@ -1,5 +1,6 @@
 """What differs between the families of models: how audio is encoded, and the prompt that starts the decoder."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,8 +44,9 @@ class Family:
         states = self.hf_model.get_encoder()(self._inputs(samples))[0][0]
         return Encoding(states, states.new_zeros(len(states)))
 
-    def prompt(self, decoder: AttentionDecoder, utterances: int) -> Prompted:
-        """Give the decoder the tokens that come before the text."""
+    def prompt(self, decoder: AttentionDecoder, languages: Sequence[str | None]) -> Prompted:
+        """Give the decoder the tokens that come before the text. ``languages`` has what each supervision states."""
+        utterances = len(languages)
         start = torch.full((utterances, 1), self.hf_model.generation_config.decoder_start_token_id)
         return Prompted(decoder.step(start), [0.0] * utterances)
 
@@ -83,14 +85,20 @@ class Whisper(Family):
             hidden = hidden[0] if isinstance(hidden, tuple) else hidden
         return Encoding(encoder.layer_norm(hidden)[0], log_counts)
 
-    def prompt(self, decoder: AttentionDecoder, utterances: int) -> Prompted:
-        """Ask for a transcript without times, in the language that was named or else in the likeliest one."""
+    def prompt(self, decoder: AttentionDecoder, languages: Sequence[str | None]) -> Prompted:
+        """Ask for a transcript without times, in the setting's language, the supervision's, or the likeliest one."""
+        utterances = len(languages)
         settings = self.hf_model.generation_config
-        logits = super().prompt(decoder, utterances).logits
+        logits = super().prompt(decoder, languages).logits
         no_speech = logits.softmax(2)[:, 0, settings.no_timestamps_token_id - 1].tolist()
         if getattr(settings, "is_multilingual", False):
-            tokens = [*settings.lang_to_id.values()] if self.language_token is None else [self.language_token]
-            decoder.step(torch.tensor(tokens)[logits[:, :, tokens].argmax(2).cpu()])
+            choices = [*settings.lang_to_id.values()]
+            guesses = [choices[index] for index in logits[:, 0, choices].argmax(1).tolist()]
+            tokens = [
+                self.language_token or settings.lang_to_id.get(_language_mark(language or ""), guess)
+                for language, guess in zip(languages, guesses, strict=True)
+            ]
+            decoder.step(torch.tensor(tokens)[:, None])
             decoder.step(torch.full((utterances, 1), settings.task_to_id["transcribe"]))
         return Prompted(decoder.step(torch.full((utterances, 1), settings.no_timestamps_token_id)), no_speech)
 
@@ -99,19 +107,25 @@ class Whisper(Family):
         return range(self.hf_model.generation_config.decoder_start_token_id, self.hf_model.config.vocab_size)
 
     def _language_token(self, name: str, language: str | None) -> int | None:
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
         settings = self.hf_model.generation_config
         if not hasattr(settings, "no_timestamps_token_id"):
             raise ValueError(f"{name} lacks a generation_config.json with Whisper's prompt; copy its base model's")
         if language is None:
             return None
         tokens = settings.lang_to_id if getattr(settings, "is_multilingual", False) else {"<|en|>": None}
-        mark = f"<|{TO_LANGUAGE_CODE.get(language.lower(), language.lower())}|>"
+        mark = _language_mark(language)
         if mark not in tokens:
             codes = ", ".join(sorted(token.strip("<|>") for token in tokens))
             raise ValueError(f"model.language is {language}, but the languages of {name} are {codes}")
         return tokens[mark]
+
+
+def _language_mark(language: str) -> str:
+    """Whisper's token for a name such as "de", "de-AT" or "German"."""
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    name = language.lower().replace("_", "-").partition("-")[0]
+    return f"<|{TO_LANGUAGE_CODE.get(name, name)}|>"
 
 
 FAMILIES: dict[str, type[Family]] = {"whisper": Whisper, "moonshine": Family, "speech_to_text": Family}

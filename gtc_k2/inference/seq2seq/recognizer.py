@@ -16,7 +16,7 @@ from scipy.ndimage import uniform_filter1d
 
 from gtc_k2.config import Config, SearchConfig
 from gtc_k2.data.features.audio import samples_of
-from gtc_k2.data.manifests.io import name_of
+from gtc_k2.data.manifests.io import name_of, supervision_of
 from gtc_k2.data.manifests.stored_labels import Source
 from gtc_k2.data.sampling import by_duration
 from gtc_k2.decoding.hypothesis import Hypothesis
@@ -83,13 +83,16 @@ class Seq2SeqRecognizer:
                 with skipped.catching(name_of(utterances[index])):
                     windows[index] = split_at_pauses(samples_of(utterances[index], rate), rate, seconds)
             flat = [window for parts in windows.values() for window in parts]
-            batches = (flat[start : start + _BATCH_WINDOWS] for start in range(0, len(flat), _BATCH_WINDOWS))
-            decoded = (nbest for batch in batches for nbest in self._decode(batch, config))
+            languages = [supervision_of(utterances[index]).language for index in windows for _ in windows[index]]
+            batches = (slice(start, start + _BATCH_WINDOWS) for start in range(0, len(flat), _BATCH_WINDOWS))
+            decoded = (nbest for batch in batches for nbest in self._decode(flat[batch], languages[batch], config))
             for index, parts in windows.items():
                 yield index, _concatenated([next(decoded) for _ in parts], config.nbest)
 
     @torch.no_grad()
-    def _decode(self, windows: Sequence[np.ndarray], config: SearchConfig) -> list[Transcripts]:
+    def _decode(
+        self, windows: Sequence[np.ndarray], languages: Sequence[str | None], config: SearchConfig
+    ) -> list[Transcripts]:
         family = self._family
         rate = family.extractor.sampling_rate
         results = [_SILENCE] * len(windows)
@@ -99,7 +102,7 @@ class Seq2SeqRecognizer:
         shortest = int(_SHORTEST_SECONDS * rate)
         inputs = [np.pad(windows[index], (0, max(shortest - len(windows[index]), 0))) for index in sounding]
         decoder = AttentionDecoder(family.hf_model, [family.encode(samples, config.exact) for samples in inputs])
-        logits, no_speech = family.prompt(decoder, len(inputs))
+        logits, no_speech = family.prompt(decoder, [languages[index] for index in sounding])
         limits = [min(max_tokens(len(samples) / rate), family.max_tokens) for samples in inputs]
         beam = 1 if config.method == "greedy" else min(config.beam, max(config.nbest, _MIN_BEAM))
         lists = attention_search(decoder, logits, family.vocabulary, limits, beam, config.margin or _MARGIN)
@@ -130,11 +133,15 @@ def load_seq2seq(name: str, config: Config) -> Seq2SeqRecognizer:
     hf_model, missing_weights = load_model("AutoModelForSpeechSeq2Seq", name)
     if missing_weights:
         raise ValueError(f"{name} lacks {len(missing_weights)} weights, such as {missing_weights[0]}")
-    processors = (from_pretrained(auto_class, name) for auto_class in ("AutoFeatureExtractor", "AutoTokenizer"))
-    family = FAMILIES[kind](name, hf_model.to(choose_device(config.device)), *processors, config.model.language)
+    extractor = from_pretrained("AutoFeatureExtractor", name)
+    hf_tokenizer = from_pretrained("AutoTokenizer", name)
+    family = FAMILIES[kind](
+        name, hf_model.to(choose_device(config.device)), extractor, hf_tokenizer, config.model.language
+    )
     is_multilingual = isinstance(family, Whisper) and getattr(hf_model.generation_config, "is_multilingual", False)
     if is_multilingual and config.model.language is None:
-        logger.info("%s guesses the language of each utterance; if it is known, set model.language", name)
+        message = "%s guesses the language where a supervision states none; set model.language if it is known"
+        logger.warning(message, name)
     return Seq2SeqRecognizer(family, f"{pretrained_digest(name)} {family.language_token}")
 
 
