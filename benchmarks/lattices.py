@@ -55,12 +55,12 @@ def model_jobs(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
 
 def lattice_jobs(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
     """Calls on one utterance of `USUAL_WORDS` times ``scale`` words, with five frames for each phone."""
-    lexicon, lm, draw = language(USUAL_NGRAMS * 10, folder)
+    lexicon, lm, draw = language(USUAL_NGRAMS, folder)
     decoder = gtc.LatticeDecoder(gtc.Grammar(lexicon, lm, lm_weight=0.5))
     phones = [phone for word in draw(USUAL_WORDS * scale) for phone in lexicon[word]]
     frames = torch.tensor([[label for phone in phones for label in (0, phone, phone, 0, 0)]])
     noise = 1.5 * torch.randn(*frames.shape, PHONES, generator=torch.Generator().manual_seed(0))
-    scores = (noise + 7 * torch.nn.functional.one_hot(frames, PHONES)).log_softmax(2)
+    scores = (noise + 8 * torch.nn.functional.one_hot(frames, PHONES)).log_softmax(2)
     lattices = decoder.lattices(scores)
     dense = k2.DenseFsaVec(scores, torch.tensor([[0, 0, frames.shape[1]]], dtype=torch.int32))
     return {
@@ -85,7 +85,7 @@ def measured(work: Callable[[], Any], repeats: int) -> tuple[float, float]:
 
 
 @click.command()
-@click.option("--repeats", default=2, help="Runs of each call at each size.")
+@click.option("--repeats", default=1, help="Runs of each call at each size.")
 def main(repeats: int) -> None:
     """Print the table. The usual model has 3,000 n-grams, and the usual utterance 15 words. This needs k2."""
     rows = []

@@ -1,6 +1,5 @@
 """The grammar of a search: which word sequences it may find, how they are spelled, and what they weigh."""
 
-import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,10 +11,8 @@ from gtc_k2.graphs.core.ragged import splits_of
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.lm.back_off import END, UNIGRAM_STATE, NGrams, sentence_score
 from gtc_k2.lm.intersection import NO_WORD
-from gtc_k2.lm.ngram import NGramModel
+from gtc_k2.lm.ngram import NGramModel, check_vocabulary
 from gtc_k2.text.words import normalize
-
-logger = logging.getLogger(__name__)
 
 _LOWEST_LOOK_AHEAD = -100.0  # keeps the look-ahead finite for a word whose unigram has probability 0
 
@@ -82,7 +79,7 @@ class Grammar:
         self.words: list[str] = []
         self.spellings: list[tuple[int, ...]] = []
         self.entry_scores: list[float] = []
-        _check_vocabulary(self.lexicon.words, self.lm)
+        check_vocabulary(self.lexicon.words, self.lm, "the lexicon")
         known = {word: number for word in self.lexicon.words if (number := self.lm.number(word)) is not None}
         self._lm_numbers = {normalize(word): number for word, number in known.items()}
         # The start and each word pay for having no silence after them, and a silence gives that back.
@@ -182,31 +179,3 @@ class Grammar:
             model=self.lm.arrays,
             lm_weight=self.lm_weight,
         )
-
-
-def _check_vocabulary(words: Sequence[str], lm: NGramModel) -> None:
-    """Refuse words in another letter case than the language model's, and log the share that it lacks."""
-    if not words:
-        raise ValueError("the lexicon has no word")
-    unknown = [word for word in words if word not in lm]
-    if not unknown:
-        return
-    matched = {normalize(word) for word in words if word in lm}
-    unmatched = {word.casefold(): word for word in lm.words if word not in matched}
-    twins = [(word, twin) for word in unknown if (twin := unmatched.get(normalize(word).casefold()))]
-    # Numbers and tags such as <unk> match in any case, so they show nothing.
-    if len(twins) > sum(word.lower() != word.upper() and word[0] not in "<[" for word in matched):
-        raise ValueError(
-            f"the letter case of the words differs from the language model's: {len(twins):,} of {len(words):,} match "
-            f"only in another case, such as {twins[0][0]!r} and {twins[0][1]!r}; convert one of the files"
-        )
-    has_unknown_word = lm.number(unknown[0]) is not None
-    if len(unknown) == len(words) and not has_unknown_word:
-        raise ValueError(f"the language model knows no word of the lexicon, such as {unknown[0]!r}")
-    logger.warning(
-        "%d words of the lexicon are not in the language model (%.1f%%, such as %r), and %s",
-        len(unknown),
-        100 * len(unknown) / len(words),
-        unknown[0],
-        "score as <unk>" if has_unknown_word else "are left out",
-    )

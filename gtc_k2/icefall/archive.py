@@ -5,6 +5,7 @@ Here each of the few names that such a file has stands for a record that only ke
 is refused. The records are then read as NumPy arrays, so neither torch nor k2 sees unchecked data.
 """
 
+import io
 import math
 import pickle
 import zipfile
@@ -71,8 +72,7 @@ def read_archive(path: AnyPath) -> dict[str, Attribute]:
                 if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                     raise ValueError("it is compressed")
                 folder = archive.namelist()[0].partition("/")[0]
-                with archive.open(f"{folder}/data.pkl") as content:
-                    entries = _Unpickler(content).load()
+                entries = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl"))).load()
                 return {str(name): _attribute(value, archive, folder) for name, value in entries.items()}
         except Exception as error:  # a damaged pickle can raise nearly anything
             cause = str(error) if type(error) is ValueError else "it is damaged, or is another kind of file"

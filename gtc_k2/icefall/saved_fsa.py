@@ -103,8 +103,8 @@ def _checked_rows(tensor: np.ndarray) -> np.ndarray:
 
 
 def _is_valid(rows: np.ndarray, state_splits: np.ndarray, arc_splits: np.ndarray) -> bool:
-    state_counts = np.diff(state_splits.astype(np.int64))
-    arc_counts = np.diff(arc_splits.astype(np.int64))
+    state_counts = sizes_of(state_splits.astype(np.int64))
+    arc_counts = sizes_of(arc_splits.astype(np.int64))
     if state_splits[0] or arc_splits[0] or arc_splits[-1] != len(rows) or min(*state_counts, *arc_counts) < 0:
         return False
     if state_splits[-1] > 2 * len(rows) + _MAX_STATES_WITHOUT_ARCS or (state_counts == 1).any():

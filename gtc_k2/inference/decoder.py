@@ -100,12 +100,13 @@ class Decoder:
     def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
         """The exact score of each text under ``[frames, classes]``, or -inf if this decoder cannot produce it."""
         spelled: dict[int, tuple[Label, float]] = {}  # each text's tokens, and its score in the grammar
+        grammar = self._grammar  # a faulty file is an error, unlike a text that cannot be spelled
         for index, text in enumerate(texts):
             with suppress(ValueError):
-                if self._grammar is None:
+                if grammar is None:
                     spelled[index] = self._open_lexicon.spell(split_words(text)), 0.0
                 else:
-                    spelled[index] = self._grammar.spelled(self._split_into_words(text))
+                    spelled[index] = grammar.spelled(self._split_into_words(text))
         scores = np.full(len(texts), -np.inf)
         if spelled:
             labels, grammar_scores = zip(*spelled.values(), strict=True)

@@ -23,6 +23,11 @@ _MAX_PRODUCT_ARCS = 2**24
 _NOT_A_WORD = re.compile(r"<.*>|#\d+")
 
 
+def is_word(label: int, name: str) -> bool:
+    """Whether a symbol that a model lacks is an unknown word, and not a blank, an epsilon or another tag."""
+    return label != 0 and not _NOT_A_WORD.fullmatch(name)
+
+
 class LanguageModelGraph(LabelGraph):
     """What `NGramModel.to_label_graph` returns. Composition builds only the arcs that the other side reaches.
 
@@ -48,7 +53,7 @@ class LanguageModelGraph(LabelGraph):
         return f"LabelGraph(a language model of {len(self._model.words)} n-grams)"
 
     @cached_property
-    def arcs(self) -> RaggedArcs:  # type: ignore[override]
+    def arcs(self) -> RaggedArcs:
         """The whole graph."""
         return self._whole(self._numbers(self.symbols, self.symbols))
 
@@ -77,10 +82,10 @@ class LanguageModelGraph(LabelGraph):
         return LabelGraph(self._labelled(arcs_after(self._model, *np.divmod(keys, 2**32)), numbers), symbols=symbols)
 
     def _numbers(self, labels: Iterable[int], symbols: SymbolTable) -> dict[int, int]:
-        """The model's number for each of the labels that has one. A blank or an epsilon is no unknown word."""
+        """The model's number for each of the labels that has one."""
         numbers = {}
         for label in filter(symbols.__contains__, labels):
-            number = self._number_of(symbols[label], label != 0 and not _NOT_A_WORD.fullmatch(symbols[label]))
+            number = self._number_of(symbols[label], is_word(label, symbols[label]))
             if number is not None:
                 numbers[label] = number
         return numbers

@@ -1,5 +1,6 @@
 """Back-off n-gram language models: their words, their scores and their graphs."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +11,10 @@ from gtc_k2.graphs.core.ragged import splits_of
 from gtc_k2.graphs.core.symbol_table import AnySymbols, SymbolTable
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.lm.back_off import END, UNIGRAM_STATE, NGrams, best_scores, next_words, sentence_score
-from gtc_k2.lm.graph import LanguageModelGraph
+from gtc_k2.lm.graph import LanguageModelGraph, is_word
 from gtc_k2.text.words import normalize
+
+logger = logging.getLogger(__name__)
 
 UNKNOWN = ("<unk>", "<UNK>")
 
@@ -73,4 +76,37 @@ class NGramModel:
         if not 0 <= weight < np.inf:
             raise ValueError(f"weight must be a finite number, 0 or more, not {weight}")
         symbols = SymbolTable.inferred(self.words[1:]) if ids is None else SymbolTable(ids)
+        if ids is not None:
+            check_vocabulary(
+                [word for label, word in symbols.items() if word in self or is_word(label, word)], self, "ids"
+            )
         return LanguageModelGraph(self.arrays, self.number, symbols, weight)
+
+
+def check_vocabulary(words: Sequence[str], lm: NGramModel, owner: str) -> None:
+    """Refuse words in another letter case than the language model's, and log the share that it lacks."""
+    if not words:
+        raise ValueError(f"{owner} has no word")
+    unknown = [word for word in words if word not in lm]
+    if not unknown:
+        return
+    matched = {normalize(word) for word in words if word in lm}
+    unmatched = {word.casefold(): word for word in lm.words if word not in matched}
+    twins = [(word, twin) for word in unknown if (twin := unmatched.get(normalize(word).casefold()))]
+    # Numbers and tags such as <unk> match in any case, so they show nothing.
+    if len(twins) > sum(word.lower() != word.upper() and word[0] not in "<[" for word in matched):
+        raise ValueError(
+            f"the letter case of the words differs from the language model's: {len(twins):,} of {len(words):,} match "
+            f"only in another case, such as {twins[0][0]!r} and {twins[0][1]!r}; convert one of the files"
+        )
+    has_unknown_word = lm.number(unknown[0]) is not None
+    if len(unknown) == len(words) and not has_unknown_word:
+        raise ValueError(f"the language model knows no word of {owner}, such as {unknown[0]!r}")
+    logger.warning(
+        "%d words of %s are not in the language model (%.1f%%, such as %r), and %s",
+        len(unknown),
+        owner,
+        100 * len(unknown) / len(words),
+        unknown[0],
+        "score as <unk>" if has_unknown_word else "are left out",
+    )

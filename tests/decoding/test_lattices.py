@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from itertools import product
 
 import pytest
 import torch
@@ -148,3 +149,35 @@ def test_another_blank_and_lattices_without_a_path():
         gtc.lattice_graphs(lattices, blank=0)
     with pytest.raises(ValueError, match="lattice 0 has a cycle"):
         gtc.lattice_graphs(decoder.graph)
+
+
+def test_a_lattice_too_flat_for_sums_is_ranked_by_its_best_paths(monkeypatch, caplog):
+    log_probs = scores(1, 5, 3, 1).detach()
+    best = defaultdict(lambda: -math.inf)
+    for path in product(range(3), repeat=5):
+        best[spell(path)] = max(best[spell(path)], log_probs[0, range(5), list(path)].sum().item())
+    decoder = gtc.LatticeDecoder(gtc.Grammar({"a": 1, "b": 2}), **WIDE)
+    nbest = gtc.LabelGraph.nbest
+
+    def without_sums(graph, n, best_path=False):
+        if n > 1 and not best_path:
+            raise ValueError("past the budget")
+        return nbest(graph, n, best_path=best_path)
+
+    monkeypatch.setattr(gtc.LabelGraph, "nbest", without_sums)
+    (found,) = decoder.search(log_probs, nbest=7)
+    assert {tuple(h.tokens) for h in found} == set(sorted(best, key=best.get)[-7:])
+    assert "too flat" in caplog.text
+
+
+def test_a_lattice_too_dense_for_a_graph_is_pruned(caplog):
+    import k2
+
+    spoken = (torch.arange(150) % 3 == 0) * (torch.arange(150) % 29)
+    log_probs = (
+        torch.randn(1, 150, 30, generator=torch.Generator().manual_seed(0)) + 5 * torch.eye(30)[spoken]
+    ).log_softmax(2)
+    (graph,) = gtc.lattice_graphs(searched(k2.ctc_topo(29), log_probs, beam=12))
+    assert "lattice 0 is too dense for a label graph, so it was pruned" in caplog.text
+    assert graph.total_weight().item() == pytest.approx(0, abs=1e-6)
+    assert graph.weight_of(list(spell(log_probs[0].argmax(1).tolist()))) > -math.inf

@@ -94,6 +94,8 @@ def test_words_that_the_model_lacks_are_its_unknown_word(read, form):
     weight_of = graph_weights(model)
     assert weight_of([2, 1, 3]) == pytest.approx(math.exp(lm.score(["x", "a", "y"])), rel=1e-5)
     assert weight_of([0]) == weight_of([4]) == 0
+    with pytest.raises(ValueError, match="letter case"):
+        lm.to_label_graph(["-", "A"])
     with pytest.raises(ValueError, match="bare ids"):
         lm.to_label_graph().restricted_to(gtc.LabelGraph.from_nbest([[1]]))
 

@@ -125,13 +125,15 @@ class LatticeDecoder:
         if nbest < 1:
             raise ValueError(f"nbest must be at least 1, not {nbest}")
         lattices = self.lattices(log_probs, input_lengths)
-        if nbest == 1:
-            lattices = import_k2().shortest_path(lattices, use_double_scores=True)
-        if self.grammar is None:
-            lists = hlg_hypotheses(lattices, nbest)
-        else:
-            lists = grammar_hypotheses(lattices, self.grammar, nbest)
+        lists = self._hypotheses(import_k2().shortest_path(lattices, use_double_scores=True), 1)
+        if nbest > 1:  # where nearly all paths tie, no list can be found, and the best path stands in
+            lists = [longer or best for longer, best in zip(self._hypotheses(lattices, nbest), lists, strict=True)]
         return rescore(log_probs, lists, input_lengths, blank=self.blank, merge_repeated=self.merge_repeated)
+
+    def _hypotheses(self, lattices: Fsa, count: int) -> list[list[Hypothesis]]:
+        if self.grammar is None:
+            return hlg_hypotheses(lattices, count)
+        return grammar_hypotheses(lattices, self.grammar, count)
 
     def _check_classes(self, classes: int) -> None:
         if self.grammar is not None:

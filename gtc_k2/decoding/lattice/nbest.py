@@ -1,7 +1,10 @@
 """The best hypotheses of lattices, before they are rescored."""
 
 import logging
+import math
+from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -12,10 +15,13 @@ from gtc_k2.decoding.lattice.labelling import each_lattice, lattice_arcs, token_
 from gtc_k2.graphs.core.fsa import Fsa, import_k2, to_fsa_vec
 from gtc_k2.graphs.core.labels import EPSILON
 from gtc_k2.graphs.core.ragged import RaggedArcs
+from gtc_k2.graphs.core.symbol_table import Token
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.lm.intersection import NO_WORD
 
 logger = logging.getLogger(__name__)
+
+_BEAMS = 0.01, 0.1, 0.5, 2.0, 4.0, math.inf
 
 
 def grammar_hypotheses(lattices: Fsa, grammar: Grammar, count: int) -> list[list[Hypothesis]]:
@@ -48,7 +54,7 @@ def hlg_hypotheses(lattices: Fsa, count: int) -> list[list[Hypothesis]]:
     lists = []
     for lattice, arcs in each_lattice(batch):
         graph, arc_map = with_outputs(lattice, words, arcs)
-        sentences = [sentence for sentence, _ in LabelGraph(graph).nbest(count, best_path=True)]
+        sentences = _by_best_path(LabelGraph(graph), count)
         hypotheses = []
         for sentence, path in zip(sentences, _best_paths(graph, arc_map, sentences), strict=True):
             frames = arcs[path[:-1]]
@@ -64,14 +70,32 @@ def hlg_hypotheses(lattices: Fsa, count: int) -> list[list[Hypothesis]]:
 def _likeliest(graph: LabelGraph, count: int) -> list[list[int]]:
     """The sequences with the highest sums or, where those are too many to search, with the best single paths."""
     try:
-        best = graph.nbest(count)
+        return [_ids(tokens) for tokens, _ in graph.nbest(count)]
     except ValueError:
         logger.warning("a lattice is too flat to rank by sums over alignments, so it is ranked by best paths")
-        best = graph.nbest(count, best_path=True)
-    return [codes for codes, _ in best]  # type: ignore[misc]
+        return _by_best_path(graph, count)
 
 
-def _best_paths(graph: RaggedArcs, arc_map: np.ndarray, sentences: list) -> list[np.ndarray]:
+def _by_best_path(graph: LabelGraph, count: int) -> list[list[int]]:
+    """The sequences with the best single paths, or fewer if too many paths tie.
+
+    Pruning keeps every path within the beam, so the beam is widened until the list is full and lies within it.
+    """
+    best: list[tuple[list[Token], float]] = []
+    with suppress(ValueError):
+        for beam in _BEAMS:
+            pruned = graph if beam == math.inf else graph.prune(beam)
+            best = pruned.nbest(count, best_path=True)
+            if pruned.arcs.num_arcs == graph.arcs.num_arcs or (len(best) == count and best[0][1] - best[-1][1] <= beam):
+                break
+    return [_ids(tokens) for tokens, _ in best]
+
+
+def _ids(tokens: list[Token]) -> list[int]:
+    return cast(list[int], tokens)  # a graph without a symbol table gives no names
+
+
+def _best_paths(graph: RaggedArcs, arc_map: np.ndarray, sentences: list[list[int]]) -> list[np.ndarray]:
     """For each sentence, the best path of ``graph`` that reads it, as arcs of the lattice that ``arc_map`` leads to."""
     if not sentences:
         return []

@@ -1,6 +1,8 @@
 """Lattices as supervision: as label graphs, as confusion networks, or frame by frame."""
 
+import logging
 import math
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -12,6 +14,9 @@ from gtc_k2.graphs.core.fsa import Fsa, outside_inference_mode, read_fsa
 from gtc_k2.graphs.core.symbol_table import AnySymbols, Side, SymbolTable, Token
 from gtc_k2.graphs.label_graph import LabelGraph
 
+logger = logging.getLogger(__name__)
+
+_NARROWER_BEAMS = 8.0, 6.0, 4.0, 3.0, 2.0, 1.0, 0.5
 _ROUNDING_ERROR = 1e-12  # a slot whose tokens leave less than this has no skip
 
 
@@ -27,7 +32,7 @@ def lattice_graphs(
 ) -> list[LabelGraph]:
     """A label graph for each lattice, free of frames. A sequence weighs its posterior: the sum over its alignments.
 
-    A lattice without a path gives a graph without one.
+    A lattice without a path gives a graph without one. One that is too dense is pruned further, with a warning.
 
     Args:
         lattices: An Fsa or FsaVec from `LatticeDecoder`, or from icefall or ``k2.intersect_dense_pruned``.
@@ -41,7 +46,7 @@ def lattice_graphs(
     graphs = _scaled_graphs(lattices, units, symbols, scale, blank, merge_repeated)
     if beam is not None:
         graphs = [graph.prune(beam) for graph in graphs]
-    return [graph.normalize().optimize() if graph.arcs.num_arcs else graph for graph in graphs]
+    return [_without_frames(graph, item) if graph.arcs.num_arcs else graph for item, graph in enumerate(graphs)]
 
 
 def lattice_networks(
@@ -98,6 +103,18 @@ def _scaled_graphs(
         # Names without ids keep a word's number from passing for a token's.
         graphs.append(graph if words is None else graph.relabel({label: words[label] for label in labels.used()}))
     return graphs
+
+
+def _without_frames(graph: LabelGraph, item: int) -> LabelGraph:
+    """The normalised graph without its epsilons, which stand for frames, at the widest beam at which they can go."""
+    with suppress(ValueError):
+        return graph.normalize().optimize()
+    for beam in _NARROWER_BEAMS:
+        with suppress(ValueError):
+            pruned = graph.prune(beam).normalize().optimize()
+            logger.warning("lattice %d is too dense for a label graph, so it was pruned to a beam of %g", item, beam)
+            return pruned
+    raise ValueError(f"lattice {item} has too many equally good paths for a label graph; use lattice_networks")
 
 
 def _slots(graph: LabelGraph) -> list[dict[Token | None, float]]:
