@@ -19,21 +19,27 @@ from gtc_k2.settings import bounded, check_fields, one_of
 from gtc_k2.skipping import MAX_SKIPPED_SHARE
 from gtc_k2.tokenizers.choice import TokenConfig
 
+SMALL_BATCH_SECONDS = 36.0
+
 
 @dataclass
 class TrainingConfig:
     """The ``training.*`` settings: batches, the optimizer, its schedule and checkpoints."""
 
     steps: int | None = bounded(None, 1)
-    batch_seconds: float = bounded(36.0, 0.1)
+    batch_seconds: float | None = bounded(None, 0.1)
     accumulate: int = bounded(1, 1)
     precision: str = one_of("float32", "bfloat16", "float16")
     buckets: int = bounded(8, 1)
     learning_rate: float | None = bounded(None, 0)
     warmup_share: float = bounded(0.1, 0, 1)
-    weight_decay: float = bounded(0.3, 0)
+    weight_decay: float | None = bounded(None, 0)
     clip_norm: float = bounded(5.0, 0)
     save_every: int = bounded(200, 1)
+
+    def step_seconds(self, processes: int = 1) -> float:
+        """The seconds of audio in a step, padding included."""
+        return (self.batch_seconds or SMALL_BATCH_SECONDS) * self.accumulate * processes
 
 
 @dataclass

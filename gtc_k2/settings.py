@@ -1,6 +1,7 @@
 """Bounds and choices for the fields of configuration dataclasses."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import field, fields, is_dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +16,11 @@ def bounded(default: T, low: float, high: float = math.inf) -> T:
 def one_of(*choices: str) -> str:
     """A field that is one of ``choices``, by default the first."""
     return field(default=choices[0], metadata={"choices": choices})
+
+
+def values_set(config: object, names: Iterable[str]) -> dict[str, Any]:
+    """The values of those of the named fields that are not null."""
+    return {name: getattr(config, name) for name in names if getattr(config, name) is not None}
 
 
 def check_fields(config: Any, prefix: str = "") -> None:

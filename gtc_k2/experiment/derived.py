@@ -14,13 +14,14 @@ from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.experiment.folder import recorded_settings
+from gtc_k2.experiment.process_group import process_group
 from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.models.choice import depths
 from gtc_k2.text.markup import LONE_STARS
+from gtc_k2.tokenizers.base import Tokenizer
 
 logger = logging.getLogger(__name__)
 
-TEACHER_PATIENCE = 6  # a teacher trains for as many steps as a corpus this many times larger would get
+TEACHER_PATIENCE = 6  # a small or pretrained teacher trains as long as on a corpus this many times larger
 _RARE_SHARE = 0.05
 _SAMPLE = 300  # utterances
 _FRAME_MARGIN = 1.5  # output frames for each frame that the graph of a fast utterance needs
@@ -30,6 +31,12 @@ _RELABELLINGS = 12
 _MIN_INTERVAL_STEPS = 120  # the EMA teacher takes about as long to follow the student
 _MIN_STEPS = 1500
 _MIN_PRETRAINED_STEPS = 80
+_NEW_LAYER_EPOCHS = 10
+_MIN_NEW_LAYER_STEPS = 500
+# Epochs for a corpus of so many hours. They fall with the square root of the duration.
+_EPOCHS = {"depthwise": (60, 3), "conformer": (70, 100)}
+_MAX_EPOCHS = 200
+_RATES = {"conv": 3e-3, "depthwise": 4e-3}
 
 
 def with_sample_rate(config: Config, corpora: Sequence[Corpus]) -> Config:
@@ -70,9 +77,8 @@ def relabellings(config: Config, seconds: float, processes: int) -> int:
     """Derive ``self_training.relabellings`` for a student whose schedule is set, on ``seconds`` of audio."""
     if config.self_training.relabellings is not None:
         return config.self_training.relabellings
-    settings = config.training
-    steps = settings.steps or 0
-    epochs = steps * settings.batch_seconds * settings.accumulate * processes / seconds
+    steps = config.training.steps or 0
+    epochs = steps * config.training.step_seconds(processes) / seconds
     times = max(0, min(_RELABELLINGS, steps // _MIN_INTERVAL_STEPS - 1, int(epochs) - 1))
     logger.info("self_training.relabellings=%d, for %d steps and %.1f epochs", times, steps, epochs)
     return times
@@ -115,21 +121,33 @@ def with_halvings(config: Config, corpus: Corpus, labeller: Labeller) -> Config:
 def log_layers(config: Config) -> None:
     """Log the derived ``model.layers``. The setting stays null, since the model file records the number."""
     if config.model.layers is None and not (config.model.module or config.model.pretrained):
-        halvings, layers = depths(config.model)
-        logger.info("model.layers=%d, for %d halvings", layers, halvings)
+        shape = config.model.shape()
+        logger.info("model.layers=%d, for %d halvings", shape.layers, shape.halvings)
 
 
-def with_schedule(config: Config, seconds: float, processes: int, patience: int = 1) -> Config:
-    """Derive the steps and the learning rate, for ``patience`` times ``seconds`` of audio."""
+def with_schedule(config: Config, tokenizer: Tokenizer, seconds: float, folder: Path, patience: int = 1) -> Config:
+    """Derive the steps and the learning rate for ``seconds`` of audio. A used ``folder`` keeps its recorded ones."""
     settings = config.training
+    if recorded := recorded_settings(folder):  # another release may have derived other values
+        rate = recorded["training.learning_rate"] if settings.learning_rate is None else settings.learning_rate
+        return replace(
+            config, training=replace(settings, steps=settings.steps or recorded["training.steps"], learning_rate=rate)
+        )
     model = config.model
-    if model.pretrained:
-        step_seconds = settings.batch_seconds * settings.accumulate * processes
-        steps = max(_MIN_PRETRAINED_STEPS, round(seconds * patience / step_seconds))
+    steps_per_epoch = seconds / settings.step_seconds(process_group().world_size)
+    rate = 1e-3 if model.module else _RATES.get(model.kind, 1e-3)
+    if model.pretrained and tokenizer.kind != "pretrained":  # it has a new output layer
+        steps = max(_MIN_NEW_LAYER_STEPS, round(steps_per_epoch * max(patience, _NEW_LAYER_EPOCHS)))
+        rate = 1e-4
+    elif model.pretrained:
+        steps = max(_MIN_PRETRAINED_STEPS, round(steps_per_epoch * patience))
         rate = 3e-5
+    elif model.kind in _EPOCHS and not model.module:
+        epochs, hours = _EPOCHS[model.kind]
+        epochs = min(_MAX_EPOCHS, round(epochs * (3600 * hours / seconds) ** 0.5))
+        steps = max(_MIN_STEPS, int(round(epochs * steps_per_epoch, -2)))
     else:
         steps = max(_MIN_STEPS, int(round(_STEPS * (seconds * patience / _STEPS_SECONDS) ** 0.5, -2)))
-        rate = 3e-3 if model.kind == "conv" and not model.module else 1e-3
     if settings.steps is None:
         role = " in a teacher" if patience > 1 else ""
         logger.info("training.steps=%d, for %.1f minutes of audio%s", steps, seconds / 60, role)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, load_tensors, save_te
 from gtc_k2.experiment.locks import locked
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import check_version, file_digest, read_json, remove_unfinished, write_json
+from gtc_k2.icefall.lang import lang_files
 from gtc_k2.models.choice import source_file
 from gtc_k2.models.hub import pretrained_digest
 
@@ -44,8 +46,18 @@ _FREE_SETTINGS = (
 )
 # These settings name files, which are compared by their content and not by their path.
 _FILE_SETTINGS = "tokens.model", "labels.lexicon", "search.words", "search.lexicon", "search.lm"
+# These settings follow from the data and the device while they are null or auto; see model_size.py.
+SIZE_SETTINGS = (
+    "features.filters",
+    "tokens.kind",
+    *(f"model.{name}" for name in ("kind", "width", "layers", "kernel", "dropout")),
+    *(f"augment.{name}" for name in ("warp", "frequency_mask_filters", "time_masks", "time_mask_share")),
+    "training.batch_seconds",
+    "training.weight_decay",
+)
 # With these values, the choice that the folder has recorded holds.
-_LEFT_OPEN = ("labels.markup", None), ("labels.kind", "auto"), ("labels.scale", None)
+_LEFT_OPEN = [*product((*SIZE_SETTINGS, "labels.markup", "labels.kind", "labels.scale"), (None, "auto"))]
+_MIGRATED = "search.merge", "labels.verbalize"
 _RESULTS = "model.safetensors", "model", "results.json"
 
 
@@ -82,6 +94,10 @@ def claim_folder(folder: Path, config: Config, inputs: Mapping[str, RunInput], u
     requested |= {
         key: f"a file with digest {file_digest(requested[key])}" for key in _FILE_SETTINGS if requested.get(key)
     }
+    if requested.get("search.lang"):
+        requested["search.lang"] = (
+            f"files with digests {' '.join(map(file_digest, lang_files(requested['search.lang'])))}"
+        )
     digests = {name: _label_digests(value) for name, value in inputs.items()}
     digests |= {} if "model." in unused else model_digests(config)
     if (folder / EXPERIMENT_FILE).exists():
@@ -119,10 +135,10 @@ def model_digests(config: Config) -> dict[str, str]:
 def input_files(config: Config) -> list[Path]:
     """The files that the settings name."""
     settings = flattened(asdict(config))
+    lang = config.search.lang
     module = (config.model.module or "").rpartition(":")[0]
-    return [
-        Path(path) for path in [*(settings[key] for key in _FILE_SETTINGS), module] if path and Path(path).is_file()
-    ]
+    paths = [*(settings[key] for key in _FILE_SETTINGS), module, *(lang_files(lang) if lang else [])]
+    return [Path(path) for path in paths if path and Path(path).is_file()]
 
 
 def flattened(settings: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -149,9 +165,9 @@ def _corpora(inputs: Mapping[str, RunInput]) -> Iterator[tuple[str, Corpus]]:
 
 
 def _check_settings(folder: Path, stored: Mapping[str, Any], requested: Mapping[str, Any]) -> None:
-    # A setting that is newer than the folder had its default there; migration.py has the one exception.
+    # A setting that is newer than the folder had its default there; migration.py has the exceptions.
     stored = (
-        flattened(asdict(Config())) | {"search.merge": requested.get("search.merge"), DEV_INPUT: None} | dict(stored)
+        flattened(asdict(Config())) | {key: requested.get(key) for key in _MIGRATED} | {DEV_INPUT: None} | dict(stored)
     )
     changes = [
         f"{key} was {stored[key]} and is now {value}"

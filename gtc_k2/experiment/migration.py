@@ -22,6 +22,12 @@ _MARKS = frozenset(["{", "}", "*", "<any>"])
 _PIECE = re.compile(r"\{[^\s{}/]+\}|[{}]|[^\s{}]+")
 
 
+def is_of_earlier_release(folder: Path) -> bool:
+    """Whether 0.1.0 or 0.2.0 began the run in ``folder``."""
+    settings = recorded_settings(folder)
+    return bool(settings) and "labels.verbalize" not in settings
+
+
 def begun_tokenizer(folder: Path, config: Config, corpus: Corpus, tokenizer: Tokenizer) -> Tokenizer:
     """The tokenizer to resume with: ``tokenizer``, or the one that 0.1.0 or 0.2.0 learned from the same text.
 
@@ -59,6 +65,13 @@ def with_begun_method(folder: Path, config: Config) -> Config:
         return config
     logger.info("self_training.relabellings=0 and self_training.calibrate=false, since %s was begun that way", folder)
     return replace(config, self_training=replace(config.self_training, relabellings=0, calibrate=False))
+
+
+def with_begun_text(folder: Path, config: Config) -> Config:
+    """Keep written text as it stands in a run that 0.1.0 or 0.2.0 began, which skipped what it could not spell."""
+    if not is_of_earlier_release(folder) or config.labels.verbalize is not None:
+        return config
+    return replace(config, labels=replace(config.labels, verbalize=False))
 
 
 def _unmarked(text: str) -> Iterator[str]:

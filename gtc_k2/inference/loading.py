@@ -11,7 +11,7 @@ import torch
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
-from gtc_k2.data.features.filterbanks import Filterbanks
+from gtc_k2.data.features.filterbanks import FEW_FILTERS, Filterbanks
 from gtc_k2.data.labeller import vocabulary_texts
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
@@ -30,7 +30,7 @@ from gtc_k2.inference.pretrained.vocabulary import unspellable_word
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.saved_log_probs import SavedLogProbs, holds_log_probs, load_saved_log_probs
 from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer, load_seq2seq
-from gtc_k2.models.choice import depths, make_model
+from gtc_k2.models.choice import make_model
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.models.hub import HUB_PREFIX, is_seq2seq, pretrained_digest
 from gtc_k2.tokenizers.base import Tokenizer
@@ -85,13 +85,13 @@ def new_recognizer(config: Config, tokenizer: Tokenizer) -> Recognizer:
         if not config.topology.merge_repeated:
             raise ValueError(f"{config.model.pretrained} needs topology.merge_repeated=true")
         return load_pretrained(config.model.pretrained.removeprefix(HUB_PREFIX), config, tokenizer)
-    filterbanks = Filterbanks(config.features.filters, config.features.sample_rate or 16000)
+    filterbanks = Filterbanks(config.features.filters or FEW_FILTERS, config.features.sample_rate or 16000)
     # Where a transcript may lack tokens, a model that starts out silent learns to leave them out too.
     mostly_blank = config.topology.use_blank and config.labels.flaws == "none"
     model = make_model(config.model, filterbanks.size, len(tokenizer.symbols), mostly_blank)
     model.to(choose_device(config.device))
-    halvings, layers = depths(config.model)  # a model file must not depend on what a later release would choose
-    model_config = replace(config.model, halvings=halvings, layers=layers)
+    # A model file must not depend on what a later release would choose.
+    model_config = replace(config.model, **config.model.shape()._asdict())
     return Recognizer(model_config, filterbanks, model, tokenizer, config.topology.merge_repeated)
 
 

@@ -12,31 +12,25 @@ from torch import nn
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.models.conformer import Conformer
 from gtc_k2.models.conv import ConvModel
+from gtc_k2.models.depthwise import DepthwiseModel
 
 _PROBE_FRAMES = 960
+_CLASSES: dict[str, type[Conformer | DepthwiseModel]] = {"conformer": Conformer, "depthwise": DepthwiseModel}
 
 
 def make_model(config: ModelConfig, filters: int, classes: int, mostly_blank: bool = False) -> nn.Module:
     """An untrained acoustic model. With ``mostly_blank``, a built-in one starts by emitting mostly blanks."""
     if config.module is not None:
         return _custom_model(config, filters, classes)
-    if config.kernel % 2 == 0:
-        raise ValueError(f"model.kernel must be odd, not {config.kernel}")
-    model_class = ConvModel if config.kind == "conv" else Conformer
-    model = model_class(config, filters, classes, *depths(config))
+    shape = config.shape()
+    if shape.kernel % 2 == 0:
+        raise ValueError(f"model.kernel must be odd, not {shape.kernel}")
+    model = _CLASSES.get(config.kind, ConvModel)(shape, filters, classes)
     with torch.no_grad():
         model.output.weight *= 0.3
         if mostly_blank:  # CTC training first learns to emit blanks, so the model starts there
             model.output.bias[0] = math.log(classes) + 1.5
     return model
-
-
-def depths(config: ModelConfig) -> tuple[int, int]:
-    """The numbers of subsampling layers (halvings of the frame rate) and of encoder layers, defaults filled in."""
-    halvings = config.halvings or 2
-    if config.layers is not None:
-        return halvings, config.layers
-    return halvings, 2 if halvings >= 3 else 4  # longer frames need fewer layers for the same receptive field
 
 
 def source_file(name: str) -> Path:

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.config import Shape
 
 
 class Conformer(nn.Module):
@@ -12,16 +12,16 @@ class Conformer(nn.Module):
     Sinusoidal positions are added once. Layer norm stands in for batch norm, so that padding changes nothing.
     """
 
-    def __init__(self, config: ModelConfig, filters: int, classes: int, halvings: int, layers: int) -> None:
+    def __init__(self, shape: Shape, filters: int, classes: int) -> None:
         super().__init__()
-        if config.width % (2 * config.heads):
-            raise ValueError(f"model.width ({config.width}) must be a multiple of twice model.heads ({config.heads})")
-        self.subsampling = 2**halvings
-        width = config.width
-        self.stem = nn.ModuleList(nn.Conv2d(width if index else 1, width, 3, 2, 1) for index in range(halvings))
+        if shape.width % (2 * shape.heads):
+            raise ValueError(f"model.width ({shape.width}) must be a multiple of twice model.heads ({shape.heads})")
+        self.subsampling = 2**shape.halvings
+        width = shape.width
+        self.stem = nn.ModuleList(nn.Conv2d(width if index else 1, width, 3, 2, 1) for index in range(shape.halvings))
         self.projection = nn.Linear(width * -(-filters // self.subsampling), width)
-        self.dropout = nn.Dropout(config.dropout)
-        self.blocks = nn.ModuleList(_Block(config) for _ in range(layers))
+        self.dropout = nn.Dropout(shape.dropout)
+        self.blocks = nn.ModuleList(_Block(shape) for _ in range(shape.layers))
         self.output = nn.Linear(width, classes)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -44,18 +44,18 @@ class Conformer(nn.Module):
 class _Block(nn.Module):
     """A Conformer block: half a feed-forward module, self-attention, a convolution module, and the other half."""
 
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        width = config.width
-        self.before = _feed_forward(config)
-        self.after = _feed_forward(config)
+        width = shape.width
+        self.before = _feed_forward(shape)
+        self.after = _feed_forward(shape)
         self.attention_norm = nn.LayerNorm(width)
         self.norm = nn.LayerNorm(width)
-        self.attention = nn.MultiheadAttention(width, config.heads, config.dropout, batch_first=True)
+        self.attention = nn.MultiheadAttention(width, shape.heads, shape.dropout, batch_first=True)
         self.gate = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 2 * width), nn.GLU())
-        self.depthwise = nn.Conv1d(width, width, config.kernel, padding=config.kernel // 2, groups=width)
+        self.depthwise = nn.Conv1d(width, width, shape.kernel, padding=shape.kernel // 2, groups=width)
         self.mix = nn.Sequential(nn.LayerNorm(width), nn.SiLU(), nn.Linear(width, width))
-        self.dropout = nn.Dropout(config.dropout)
+        self.dropout = nn.Dropout(shape.dropout)
 
     def forward(self, hidden: torch.Tensor, padding: torch.Tensor) -> torch.Tensor:
         hidden = hidden + self.dropout(self.before(hidden)) / 2
@@ -67,8 +67,8 @@ class _Block(nn.Module):
         return self.norm(hidden + self.dropout(self.after(hidden)) / 2)
 
 
-def _feed_forward(config: ModelConfig) -> nn.Module:
-    width = config.width
-    inner_width = 4 * config.width
-    layers = nn.Linear(width, inner_width), nn.SiLU(), nn.Dropout(config.dropout), nn.Linear(inner_width, width)
+def _feed_forward(shape: Shape) -> nn.Module:
+    width = shape.width
+    inner_width = 4 * shape.width
+    layers = nn.Linear(width, inner_width), nn.SiLU(), nn.Dropout(shape.dropout), nn.Linear(inner_width, width)
     return nn.Sequential(nn.LayerNorm(width), *layers)

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.config import Shape
 
 _FRAME_MULTIPLE = 16
 
@@ -11,15 +11,15 @@ _FRAME_MULTIPLE = 16
 class ConvModel(nn.Module):
     """A convolutional acoustic model: ``halvings`` subsampling layers, then residual ones, all with batch norm."""
 
-    def __init__(self, config: ModelConfig, filters: int, classes: int, halvings: int, layers: int) -> None:
+    def __init__(self, shape: Shape, filters: int, classes: int) -> None:
         super().__init__()
-        self.subsampling = 2**halvings
-        self._spacing = config.kernel // 2
-        widths = [filters] + [config.width] * (halvings - 1)
-        self.stem = nn.ModuleList(_layer(inputs, config, stride=2) for inputs in widths)
-        self.body = nn.ModuleList(_layer(config.width, config, stride=1) for _ in range(layers))
-        self.dropout = nn.Dropout(config.dropout)
-        self.output = nn.Linear(config.width, classes)
+        self.subsampling = 2**shape.halvings
+        self._spacing = shape.kernel // 2
+        widths = [filters] + [shape.width] * (shape.halvings - 1)
+        self.stem = nn.ModuleList(_layer(inputs, shape, stride=2) for inputs in widths)
+        self.body = nn.ModuleList(_layer(shape.width, shape, stride=1) for _ in range(shape.layers))
+        self.dropout = nn.Dropout(shape.dropout)
+        self.output = nn.Linear(shape.width, classes)
 
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Padded ``[batch, frames, filters]`` to ``[batch, fewer frames, classes]`` logits and lengths.
@@ -49,6 +49,6 @@ class ConvModel(nn.Module):
         return padded_logits.view(*output_positions.shape, -1), output_lengths
 
 
-def _layer(inputs: int, config: ModelConfig, stride: int) -> nn.Module:
-    convolution = nn.Conv1d(inputs, config.width, config.kernel, stride, config.kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm1d(config.width), nn.ReLU(inplace=True))
+def _layer(inputs: int, shape: Shape, stride: int) -> nn.Module:
+    convolution = nn.Conv1d(inputs, shape.width, shape.kernel, stride, shape.kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm1d(shape.width), nn.ReLU(inplace=True))

@@ -11,7 +11,7 @@ from lhotse.cut import Cut
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.io import supervision_of, with_supervision
 from gtc_k2.data.manifests.stored_labels import Alternative, alternatives_of, field_of, with_pseudo_labels
-from gtc_k2.self_training.calibration import ScoredList, calibrate
+from gtc_k2.self_training.calibration import CalibrationTarget, ScoredList, calibrate, mismatch_of_lists
 
 logger = logging.getLogger(__name__)
 
@@ -25,22 +25,24 @@ def token_counts(transcribed: Iterable[Cut], labeller: Labeller) -> np.ndarray:
     return counts
 
 
-def calibrated(read_cuts: Callable[[], Iterable[Cut]], counts: np.ndarray, scale: float) -> Iterator[Cut]:
+def calibrated(read_cuts: Callable[[], Iterable[Cut]], target: CalibrationTarget, scale: float) -> Iterator[Cut]:
     """The pseudo-labelled cuts with calibrated scores, and with the hypothesis that is then best as their text.
 
     Args:
         read_cuts: Gives the cuts. It is called twice, so that they need not be in memory.
-        counts: From `token_counts`.
+        target: Its counts are from `token_counts`.
         scale: What training will multiply the scores by. A stored score gains the biases divided by it.
     """
     if scale == 0:  # every hypothesis weighs the same, whatever its score
         yield from read_cuts()
         return
-    calibration = calibrate(_scored_lists(read_cuts(), scale), counts)
+    calibration = calibrate(_scored_lists(read_cuts(), scale), target)
     logger.info(
         "calibrated the pseudo-labels as a whole and for %d speakers, at %.0f%% strength (mismatch %.2f)",
         *(calibration.speakers, 100 * calibration.trust, calibration.mismatch),
     )
+    if calibration.transcript_weight < 0.5:
+        logger.info("the speech has other token shares than the transcripts, so its own shares are the target")
     gains = iter(calibration.gains / scale)
     for cut in read_cuts():
         supervision = supervision_of(cut)
@@ -54,7 +56,7 @@ def calibrated(read_cuts: Callable[[], Iterable[Cut]], counts: np.ndarray, scale
 
 def mismatch_of(cuts: Iterable[Cut], counts: np.ndarray, scale: float) -> float:
     """How far the pseudo-labels' words are from the transcripts', in a way that their lists cannot explain."""
-    return calibrate(_scored_lists(cuts, scale), counts).mismatch
+    return mismatch_of_lists(_scored_lists(cuts, scale), counts)
 
 
 def _scored_lists(cuts: Iterable[Cut], scale: float) -> Iterator[ScoredList]:

@@ -12,6 +12,11 @@ chance alone would move a count from its target. The biases are fitted to all li
 The counts also differ where the speech really has other words than the transcripts. A teacher's errors can be mended
 within its lists, and such a difference cannot. So what a trial fit leaves unexplained, the *mismatch*, raises the
 penalty. A mismatch of 1 is as much as chance would give without any fit.
+
+Where every list holds every word, as with isolated digits, a fit can explain any difference. Training then tells the
+two cases apart: a student soon becomes sure of a token that was said, and stays in doubt about one that calibration
+has forced on it. So once the teacher has learned from calibrated labels, the counts of the tokens that it is sure of
+are compared with the transcripts'. If they are still far apart, the lists' own shares become the target.
 """
 
 from array import array
@@ -29,6 +34,10 @@ from gtc_k2.graphs.core.ragged import sizes_of, splits_of, spread
 _PENALTY = 1.2
 _TRIAL_PENALTY = 0.3
 _MISMATCH_POWER = 3  # the penalty doubles at a mismatch of 1, and at 3 hardly any bias is left
+# On isolated digits, the distance of the sure counts was 2 with the same text, and 8 or more with other text.
+_SURE_DISTANCE = 4.0
+_SURE_POWER = 4
+_SURE_TOLERANCE = 0.2  # of a count, since some tokens are harder to be sure of than others
 # A speaker with fewer tokens or lists than these says too little about the counts.
 _MIN_TOKENS = 20
 _MIN_LISTS = 5
@@ -42,12 +51,20 @@ class ScoredList(NamedTuple):
     speaker: str | None = None
 
 
+class CalibrationTarget(NamedTuple):
+    """Each token's count in the transcripts, and whether the teacher has already learned from calibrated labels."""
+
+    counts: np.ndarray
+    is_teacher_adapted: bool = False
+
+
 class Calibration(NamedTuple):
     """What each hypothesis gains, for all lists end to end, and the mismatch of the lists as a whole."""
 
     gains: np.ndarray
     mismatch: float
     speakers: int  # how many had enough speech for a fit of their own
+    transcript_weight: float = 1.0  # in the target, where the lists' own shares have the rest
 
     @property
     def trust(self) -> float:
@@ -55,23 +72,32 @@ class Calibration(NamedTuple):
         return _trust(self.mismatch)
 
 
-def calibrate(lists: Iterable[ScoredList], transcript_counts: np.ndarray) -> Calibration:
-    """Fit the biases to ``lists``, which are read once. ``transcript_counts`` has each token's count."""
-    counts, by_speaker = _ListCounts.of(lists, len(transcript_counts))
-    fit = _fit(counts, transcript_counts, 1.0)
+def calibrate(lists: Iterable[ScoredList], target: CalibrationTarget) -> Calibration:
+    """Fit the biases to ``lists``, which are read once."""
+    counts, by_speaker = _ListCounts.of(lists, len(target.counts))
+    fit = _Fit.of(counts, target.counts)
     if fit is None:
         return Calibration(np.zeros(len(counts.scores)), 0.0, 0)
-    gains, mismatch = fit
+    mismatch = fit.mismatch()
+    weight = 1 / (1 + (fit.sure_distance() / _SURE_DISTANCE) ** _SURE_POWER) if target.is_teacher_adapted else 1.0
+    aim = weight * target.counts + (1 - weight) * fit.expected * (target.counts.sum() / fit.expected.sum())
+    gains = _Fit(counts, aim).gains(_trust(mismatch))
     counts = replace(counts, scores=counts.scores + gains)
     speakers = 0
     for indexes in by_speaker:
         if not _MIN_LISTS <= len(indexes) < len(counts.splits) - 1:  # the only speaker has been fitted already
             continue
         speaker_counts, hypotheses = counts.select(np.asarray(indexes))
-        if fit := _fit(speaker_counts, transcript_counts, _trust(mismatch)):
-            gains[hypotheses] += fit[0]
+        if fit := _Fit.of(speaker_counts, aim):
+            gains[hypotheses] += fit.gains(_trust(mismatch) * _trust(fit.mismatch()))
             speakers += 1
-    return Calibration(gains, mismatch, speakers)
+    return Calibration(gains, mismatch, speakers, weight)
+
+
+def mismatch_of_lists(lists: Iterable[ScoredList], transcript_counts: np.ndarray) -> float:
+    """The mismatch of the lists as a whole, or 0 if there are too few tokens to tell."""
+    fit = _Fit.of(_ListCounts.of(lists, len(transcript_counts))[0], transcript_counts)
+    return fit.mismatch() if fit else 0.0
 
 
 @dataclass(frozen=True)
@@ -122,6 +148,16 @@ class _ListCounts:
         totals = np.logaddexp.reduceat(scores, self.splits[:-1])
         return np.exp(scores - totals.repeat(sizes_of(self.splits))), float(totals.sum())
 
+    def sure_counts(self) -> np.ndarray:
+        """Each token's expected count less four times its variance, summed over the lists where that is positive.
+
+        A token with a probability of 1 counts once, and one with less than 3/4 does not count.
+        """
+        by_list = csr_matrix((self.posteriors(0.0)[0], np.arange(len(self.scores)), self.splits))
+        means = by_list @ self.differences
+        variances = by_list @ self.differences.power(2) - means.power(2)
+        return np.asarray((self.firsts + means - 4 * variances).maximum(0).sum(0)).ravel()
+
 
 class _SparseRows:
     """A sparse matrix of counts that grows by rows, at 8 bytes for each entry that is not 0."""
@@ -147,31 +183,57 @@ def _trust(mismatch: float) -> float:
     return 1 / (1 + mismatch**_MISMATCH_POWER)
 
 
-def _fit(counts: _ListCounts, transcript_counts: np.ndarray, trust: float) -> tuple[np.ndarray, float] | None:
-    """Each hypothesis's gain, and the mismatch; or None if there are too few tokens on either side."""
-    if len(counts.scores) == 0 or transcript_counts.sum() < _MIN_TOKENS:
-        return None
-    first_counts = np.asarray(counts.firsts.sum(0)).ravel()
-    by_token = counts.differences.T.tocsr()
-    expected_tokens = (first_counts + by_token @ counts.posteriors(0.0)[0]).sum()
-    if expected_tokens < _MIN_TOKENS:
-        return None
-    target = transcript_counts / transcript_counts.sum() * expected_tokens
-    variance = target + target**2 / (1 + transcript_counts)  # from sampling these lists, and the transcripts
-    sigma = np.sqrt(variance + 1)
+class _Fit:
+    """The objective of the biases for some lists. ``expected`` has their expected token counts without any bias."""
 
-    def biases(penalty: float) -> np.ndarray:
-        unit = 1 / np.sqrt(penalty * sigma)  # in which the penalty is round, so that the optimizer needs few steps
+    def __init__(self, counts: _ListCounts, transcript_counts: np.ndarray) -> None:
+        self._counts = counts
+        self._transcript_counts = transcript_counts
+        self._first_counts = np.asarray(counts.firsts.sum(0)).ravel()
+        self._by_token = counts.differences.T.tocsr()
+        self.expected = np.maximum(self._first_counts + self._by_token @ counts.posteriors(0.0)[0], 0)
+        self._target, self._variance = self._shared_out(self.expected.sum())
+        self._sigma = np.sqrt(self._variance + 1)
+
+    @classmethod
+    def of(cls, counts: _ListCounts, transcript_counts: np.ndarray) -> "_Fit | None":
+        """The objective, or None if there are too few tokens on either side."""
+        if len(counts.scores) == 0 or transcript_counts.sum() < _MIN_TOKENS:
+            return None
+        fit = cls(counts, transcript_counts)
+        return fit if fit.expected.sum() >= _MIN_TOKENS else None
+
+    def gains(self, trust: float) -> np.ndarray:
+        """What each hypothesis gains from biases of this strength."""
+        return self._counts.differences @ self._biases(_PENALTY / trust)
+
+    def mismatch(self) -> float:
+        """What a trial fit leaves of the squared distance from the target, in units of what chance would give."""
+        # At the minimum, penalty * b is what is left of each count's distance from its target, in units of sigma.
+        residuals = _TRIAL_PENALTY * self._biases(_TRIAL_PENALTY)
+        return float(residuals @ residuals / (self._variance / self._sigma**2).sum())
+
+    def sure_distance(self) -> float:
+        """The squared distance of the sure counts from the transcripts' shares, in units of what chance would give."""
+        sure = self._counts.sure_counts()
+        target, variance = self._shared_out(sure.sum())
+        variance = variance + (_SURE_TOLERANCE * target) ** 2
+        return float(((sure - target) ** 2 / (variance + 1)).sum() / max((variance / (variance + 1)).sum(), 1))
+
+    def _shared_out(self, tokens: float) -> tuple[np.ndarray, np.ndarray]:
+        """So many tokens in the transcripts' shares, and the variance from sampling both them and the transcripts."""
+        target = self._transcript_counts / self._transcript_counts.sum() * tokens
+        return target, target + target**2 / (1 + self._transcript_counts)
+
+    def _biases(self, penalty: float) -> np.ndarray:
+        counts = self._counts
+        excess = self._first_counts - self._target
+        unit = 1 / np.sqrt(penalty * self._sigma)  # in which the penalty is round, so the optimizer needs few steps
 
         def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
             posteriors, log_total = counts.posteriors(counts.differences @ (point * unit))
-            value = log_total + (point * unit) @ (first_counts - target) + point @ point / 2
-            return value, (first_counts + by_token @ posteriors - target) * unit + point
+            value = log_total + (point * unit) @ excess + point @ point / 2
+            return value, (excess + self._by_token @ posteriors) * unit + point
 
         options = {"maxiter": 100, "ftol": 1e-8}
         return minimize(objective, np.zeros(len(unit)), jac=True, method="L-BFGS-B", options=options).x * unit
-
-    # At the minimum, penalty * b is what is left of each count's distance from its target, in units of sigma.
-    residuals = _TRIAL_PENALTY * biases(_TRIAL_PENALTY)
-    mismatch = float(residuals @ residuals / (variance / sigma**2).sum())
-    return counts.differences @ biases(_PENALTY / (trust * _trust(mismatch))), mismatch

@@ -9,7 +9,6 @@ from dataclasses import replace
 from itertools import chain, count, islice
 from pathlib import Path
 
-import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
@@ -30,6 +29,7 @@ from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import AnyPath, atomic, read_json, read_text, write_text
 from gtc_k2.progress import progress_bar
 from gtc_k2.self_training.calibrated_cuts import calibrated
+from gtc_k2.self_training.calibration import CalibrationTarget
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, skipped_file
 from gtc_k2.text.spoken.languages import find_language
@@ -46,7 +46,7 @@ def write_pseudo_labels(
     output: AnyPath,
     part: int = 0,
     parts: int = 1,
-    counts: np.ndarray | None = None,
+    target: CalibrationTarget | None = None,
 ) -> bool:
     """Label every ``parts``-th chunk, and join the chunks into ``output`` once all are there.
 
@@ -59,7 +59,7 @@ def write_pseudo_labels(
         output: A ``.jsonl`` or ``.jsonl.gz`` manifest. The chunks wait in a folder beside it.
         part: This job's number, from 0.
         parts: How many jobs share the work.
-        counts: From `token_counts`. With them, the lists are calibrated when they are joined.
+        target: With it, the lists are calibrated when they are joined.
 
     Returns:
         Whether ``output`` is complete.
@@ -104,7 +104,7 @@ def write_pseudo_labels(
 
     def join() -> bool:
         with locked(lock):  # the folder has gone if another job has joined the chunks
-            return not folder.exists() or _join(folder, files, Path(output), total, labeller, counts)
+            return not folder.exists() or _join(folder, files, Path(output), total, labeller, target)
 
     return process_group().on_rank_zero(join)
 
@@ -159,7 +159,12 @@ def _digest(content: bytes) -> str:
 
 
 def _join(
-    folder: Path, files: Sequence[Path], output: Path, total: int, labeller: PseudoLabeller, counts: np.ndarray | None
+    folder: Path,
+    files: Sequence[Path],
+    output: Path,
+    total: int,
+    labeller: PseudoLabeller,
+    target: CalibrationTarget | None,
 ) -> bool:
     """Join the chunks into ``output`` and remove their folder. Returns false if a chunk is still missing."""
     config = labeller.config
@@ -176,13 +181,13 @@ def _join(
     skipped.report(output)
     if not labeller.has_tokens and len(labeller.teachers) > 1:
         write_cuts(output, _merged(chain.from_iterable(map(_read_chunk, files)), config))
-    elif counts is None:
+    elif target is None:
         with atomic(output) as temporary, temporary.open("wb") as joined:
             for path in files:  # gzip files can be put end to end
                 joined.write(path.read_bytes() if output.suffix == ".gz" else gzip.decompress(path.read_bytes()))
     else:
         scale = config.labels.score_scale
-        write_cuts(output, calibrated(lambda: chain.from_iterable(map(_read_chunk, files)), counts, scale))
+        write_cuts(output, calibrated(lambda: chain.from_iterable(map(_read_chunk, files)), target, scale))
     shutil.rmtree(folder)
     return True
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
@@ -16,6 +15,7 @@ from gtc_k2.files import AnyPath
 from gtc_k2.inference.loading import load_teachers
 from gtc_k2.inference.saved_log_probs import SavedLogProbs, holds_log_probs
 from gtc_k2.self_training.calibrated_cuts import token_counts
+from gtc_k2.self_training.calibration import CalibrationTarget
 from gtc_k2.self_training.chunks import write_pseudo_labels
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 
@@ -51,8 +51,8 @@ def pseudo_label(
         config = replace(config, labels=config.labels.resolved("nbest"))
     utterances, digest = _utterances_and_digest(cuts, config)
     labeller = PseudoLabeller(load_teachers(models, config), config)
-    counts = _calibration_target(labeller, transcribed) if transcribed else None
-    return write_pseudo_labels(labeller, utterances, digest, output, part, parts, counts)
+    target = _calibration_target(labeller, transcribed) if transcribed else None
+    return write_pseudo_labels(labeller, utterances, digest, output, part, parts, target)
 
 
 def _utterances_and_digest(cuts: AnyPath | Iterable[Cut], config: Config) -> tuple[Iterable[Cut], str]:
@@ -65,11 +65,11 @@ def _utterances_and_digest(cuts: AnyPath | Iterable[Cut], config: Config) -> tup
     return stream_utterances(cuts, config.features.allow_commands), manifest_digest(cuts)
 
 
-def _calibration_target(labeller: PseudoLabeller, transcribed: AnyPath) -> np.ndarray:
+def _calibration_target(labeller: PseudoLabeller, transcribed: AnyPath) -> CalibrationTarget:
     if not labeller.has_tokens:
         raise ValueError("calibration counts tokens, so it needs CTC teachers that write the same letters")
     transcripts = stream_utterances(transcribed, allow_commands=True)  # their audio is not read
     counts = token_counts(transcripts, Labeller(labeller.tokenizer, labeller.config.labels))
     if not counts.any():
         raise ValueError(f"{transcribed} has no transcript that the first model can spell, so it cannot calibrate")
-    return counts
+    return CalibrationTarget(counts)

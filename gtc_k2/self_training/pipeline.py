@@ -13,7 +13,7 @@ from gtc_k2.config import Config, SearchConfig
 from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import stream_utterances, write_cuts
-from gtc_k2.data.transcripts.files import read_written_texts, reference_texts, write_texts
+from gtc_k2.data.transcripts.files import read_written_texts, write_texts
 from gtc_k2.experiment import derived
 from gtc_k2.experiment.folder import (
     DEV_INPUT,
@@ -25,18 +25,20 @@ from gtc_k2.experiment.folder import (
     model_digests,
     recorded_settings,
 )
-from gtc_k2.experiment.migration import with_begun_method
+from gtc_k2.experiment.migration import with_begun_method, with_begun_text
+from gtc_k2.experiment.model_size import with_recorded_size
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import AnyPath, file_digest, remove
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.reporting.report import write_report
 from gtc_k2.reporting.results import write_results
-from gtc_k2.scoring.error_rates import ErrorCounts, count_errors
+from gtc_k2.scoring.error_rates import ErrorCounts
 from gtc_k2.self_training.calibrated_cuts import calibrated
+from gtc_k2.self_training.calibration import CalibrationTarget
 from gtc_k2.self_training.teachers import Teachers
 from gtc_k2.training.ema_teacher import Relabelling
-from gtc_k2.training.held_out import check_test_set, scorable_corpus
+from gtc_k2.training.held_out import check_test_set, errors_on, scorable_corpus
 from gtc_k2.training.trainer import train
 
 # Where the teachers disagree, the student soon knows the speech better than they do, and they would hold it back. They
@@ -107,8 +109,10 @@ class SelfTraining:
         self._dev = scorable_corpus(dev)
         if (folder / PSEUDO_LABELS_FILE).exists() and not any(folder.glob(f"**/{EXPERIMENT_FILE}")):
             raise ValueError(f"{folder} holds {PSEUDO_LABELS_FILE} from something else; use a new folder")
-        config = derived.with_markup(with_begun_method(folder, config), transcribed, folder / "seed")
-        config = derived.with_sample_rate(config, [transcribed, untranscribed])
+        config = derived.with_markup(
+            with_begun_text(folder, with_begun_method(folder, config)), transcribed, folder / "seed"
+        )
+        config = derived.with_sample_rate(with_recorded_size(config, folder), [transcribed, untranscribed])
         features = replace(config.features, cache_dir=config.features.cache_dir or str(folder / "cache"))
         self._teachers = Teachers(replace(config, features=features), transcribed, untranscribed, self._dev, folder)
         self.teachers = self._teachers.settings
@@ -160,7 +164,7 @@ class SelfTraining:
             return trained(config, chain(self.transcribed, pseudo))
         corpus = Corpus(chain(self.transcribed, self._first_labels(config, folder)))
         seconds = sum(corpus.durations)
-        config = derived.with_schedule(config, seconds, process_group().world_size)
+        config = derived.with_schedule(config, self.tokenizer, seconds, folder)
         times = derived.relabellings(config, seconds, process_group().world_size)
         return trained(config, corpus, relabelling=Relabelling(times, partial(self._relabelled, config, folder, times)))
 
@@ -182,7 +186,7 @@ class SelfTraining:
             recognizer = model()
             share = self.config.max_skipped_share
             process_group().on_rank_zero(lambda: write_texts(path, transcribe(recognizer, test, search, share)))
-        return count_errors(reference_texts(test), read_written_texts(path))
+        return errors_on(test, read_written_texts(path), self.tokenizer, self.config)
 
     def publish(self, results: SelfTrainingResults) -> None:
         """Write ``results.json`` and ``report.html``."""
@@ -196,15 +200,20 @@ class SelfTraining:
             return labels
         path = folder / _labels_file(0)
         read_cuts = partial(stream_utterances, self.folder / PSEUDO_LABELS_FILE, allow_commands=True)
-        cuts = calibrated(read_cuts, self._token_counts, config.labels.score_scale)
+        cuts = calibrated(read_cuts, CalibrationTarget(self._token_counts), config.labels.score_scale)
         process_group().on_rank_zero(lambda: None if path.exists() else write_cuts(path, cuts))
         return stream_utterances(path, allow_commands=True)
 
     def _relabelled(self, config: Config, folder: Path, times: int, teacher: Recognizer, number: int) -> Iterator[Cut]:
         """All cuts to train on after a relabelling, in which the EMA teacher takes the seed model's place."""
 
+        is_early = number <= _EARLY_SHARE * times
+        counts = self._token_counts
+        target = (
+            None if counts is None else CalibrationTarget(counts, is_teacher_adapted=number > 1 + _EARLY_SHARE * times)
+        )
+
         def teachers() -> list[Recognizer]:
-            is_early = number <= _EARLY_SHARE * times
             return [teacher, *self._teachers.others()] if is_early or self._teachers.agree else [teacher]
 
         def remove_previous() -> None:
@@ -212,7 +221,7 @@ class SelfTraining:
                 remove(path)  # a kill may have left its chunks
 
         config = replace(config, labels=replace(config.labels, optimize=False))  # the loader's workers will do that
-        labels = self._teachers.labelled(folder / _labels_file(number), teachers, config, self._token_counts)
+        labels = self._teachers.labelled(folder / _labels_file(number), teachers, config, target)
         process_group().on_rank_zero(remove_previous)
         return chain(self.transcribed, labels)
 

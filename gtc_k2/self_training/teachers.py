@@ -18,22 +18,22 @@ from gtc_k2.data.labeller import Labeller, vocabulary_texts
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import stream_utterances, supervision_of
 from gtc_k2.experiment import derived
-from gtc_k2.experiment.folder import recorded_settings
-from gtc_k2.experiment.migration import begun_tokenizer
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import write_text
 from gtc_k2.graphs.formats.lexicon import read_words
 from gtc_k2.inference.decoder import make_grammar
-from gtc_k2.inference.loading import choose_tokenizer, new_recognizer
+from gtc_k2.inference.loading import new_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.lm.bigram import bigram_arpa
 from gtc_k2.self_training.calibrated_cuts import mismatch_of, token_counts
+from gtc_k2.self_training.calibration import CalibrationTarget
 from gtc_k2.self_training.chunks import write_pseudo_labels
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
 from gtc_k2.text.words import split_units
 from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.choice import is_closed, lacks_spaces
+from gtc_k2.training.setup import settled_model
 from gtc_k2.training.trainer import train
 
 logger = logging.getLogger(__name__)
@@ -66,7 +66,11 @@ class Teachers:
             others = [{"tokens": {"kind": "char"}}] if has_words and self._has_closed_vocabulary else []
             reason = "are the words of a closed vocabulary" if others else "are not the words of a closed vocabulary"
             logger.info("self_training.other_teachers=%s, since the tokens %s", json.dumps(others), reason)
-        if config.self_training.bigram is None and not config.search.lm and config.search.method != "greedy":
+        if (
+            config.self_training.bigram is None
+            and not (config.search.lm or config.search.lang)
+            and config.search.method != "greedy"
+        ):
             closed = self._has_closed_vocabulary
             reason = "closed" if closed else "not closed"
             logger.info("self_training.bigram=%s, since the vocabulary is %s", json.dumps(closed), reason)
@@ -82,7 +86,11 @@ class Teachers:
         return [self.model(index) for index in range(1, len(self.settings))]
 
     def labelled(
-        self, path: Path, models: Callable[[], list[Recognizer]], config: Config, counts: np.ndarray | None = None
+        self,
+        path: Path,
+        models: Callable[[], list[Recognizer]],
+        config: Config,
+        target: CalibrationTarget | None = None,
     ) -> Iterator[Cut]:
         """The pseudo-labelled cuts in ``path``, which are made first if that file is not there.
 
@@ -90,19 +98,19 @@ class Teachers:
             path: A manifest.
             models: Gives the seed model or one in its place, and then all other teachers or none.
             config: The settings for the labels.
-            counts: The transcripts' token counts, if the labels are to be calibrated.
+            target: Given if the labels are to be calibrated.
         """
         if not process_group().on_rank_zero(path.exists):
             teachers = models()
             searches = [self.search(settings) for settings, _ in self.settings[: len(teachers)]]
             labeller = PseudoLabeller(teachers, config, searches)
-            write_pseudo_labels(labeller, self._untranscribed, self._untranscribed.digest, path, counts=counts)
+            write_pseudo_labels(labeller, self._untranscribed, self._untranscribed.digest, path, target=target)
         return stream_utterances(path, allow_commands=True)  # any commands were allowed when the cuts were read
 
     def search(self, config: Config) -> SearchConfig:
         """The search for pseudo-labels, with a bigram model of the transcripts where that is wanted."""
         search = config.search
-        if search.lm or search.method == "greedy":
+        if search.lm or search.lang or search.method == "greedy":
             return search
         wanted = config.self_training.bigram
         if wanted is None:
@@ -159,13 +167,15 @@ class Teachers:
     def _train(self, index: int) -> Recognizer:
         config, tokenizer = self.settings[index]
         if config.model.pretrained and (not self._transcribed or config.self_training.seed_steps == 0):
-            return new_recognizer(config, tokenizer)
+            recognizer = new_recognizer(config, tokenizer)
+            if recognizer.new_weights:
+                raise ValueError(f"{config.model.pretrained} has new tokens, so it cannot teach before it is trained")
+            return recognizer
         folder = self._teacher_folder(index)
         steps = config.training.steps if index else config.self_training.seed_steps
-        steps = steps or recorded_settings(folder).get("training.steps")  # another release may have derived them
         config = replace(config, training=replace(config.training, steps=steps))
         seconds = sum(self._transcribed.durations)
-        config = derived.with_schedule(config, seconds, process_group().world_size, derived.TEACHER_PATIENCE)
+        config = derived.with_schedule(config, tokenizer, seconds, folder, derived.TEACHER_PATIENCE)
         return train(config, self._transcribed, folder, tokenizer, dev=self._dev)
 
     def _teacher_folder(self, index: int) -> Path:
@@ -174,10 +184,9 @@ class Teachers:
     def _resolved(self, config: Config, index: int) -> tuple[Config, Tokenizer]:
         if index:
             logger.info("for teacher %d:", index + 1)
-        tokenizer = choose_tokenizer(config, self._transcribed)
-        tokenizer = begun_tokenizer(self._teacher_folder(index), config, self._transcribed, tokenizer)
+        config, tokenizer = settled_model(config, [self._transcribed, self._untranscribed], self._teacher_folder(index))
         make_grammar(tokenizer, config.search)  # a faulty file should fail before the training
-        return derived.with_halvings(config, self._transcribed, Labeller(tokenizer, config.labels)), tokenizer
+        return config, tokenizer
 
     def _write_bigram(self, word_list: str | None) -> Path:
         text = bigram_arpa(self._texts(), read_words(word_list) if word_list else [])

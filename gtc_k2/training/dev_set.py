@@ -2,19 +2,19 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import torch
 
 from gtc_k2.config import Config
 from gtc_k2.data.manifests.corpus import Corpus
-from gtc_k2.data.transcripts.files import reference_texts
 from gtc_k2.experiment.checkpoints import DevScore, described, load_tensors, save_tensors
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import remove
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe
-from gtc_k2.scoring.error_rates import count_errors
+from gtc_k2.training.held_out import errors_on
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +32,9 @@ class DevSet:
         self._recognizer = recognizer
         self._config = config
         self._folder = folder
-        self._references = reference_texts(corpus)
         settings = config.training
         steps = settings.steps or 0
-        trained_seconds = steps * (settings.batch_seconds or 0) * settings.accumulate
+        trained_seconds = steps * settings.step_seconds()
         affordable = int(_DECODED_SHARE * trained_seconds / sum(corpus.durations))
         times = min(max(affordable, _FEWEST_EVALUATIONS), _MOST_EVALUATIONS)
         self.due_steps = {steps * number // times for number in range(1, times + 1)}
@@ -67,8 +66,8 @@ class DevSet:
     def _score(self, steps: list[int]) -> DevScore:
         def decode() -> DevScore:
             texts = transcribe(self._recognizer, self._corpus, self._config.search, self._config.max_skipped_share)
-            wer, cer = (count_errors(self._references, texts, characters=flag).rate for flag in (False, True))
-            return DevScore(steps=steps, wer=wer, cer=cer)
+            errors = partial(errors_on, self._corpus, texts, self._recognizer.tokenizer, self._config)
+            return DevScore(steps=steps, wer=errors().rate, cer=errors(characters=True).rate)
 
         model = self._recognizer.model
         was_training = model.training

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from gtc_k2.config import Config
+from gtc_k2.config import Config, TrainingConfig
 from gtc_k2.data.dataset import Batch, seed_step
 from gtc_k2.errors import NonFiniteLoss, TooFewFrames, UtteranceErrors
 from gtc_k2.experiment.process_group import gradient_group, process_group
@@ -17,6 +17,8 @@ from gtc_k2.loss.gtc import gtc_loss
 
 _FIRST_LOSS_SCALE = 128.0
 _SCALE_GROWTH = 2 ** (1 / 1000)
+_NEW_LAYER_RATE = 3e-3  # the peak learning rate of a pretrained model's new output layer
+_MAX_RATE_FACTOR = 30
 
 
 @dataclass
@@ -39,7 +41,7 @@ class TrainStep:
         self._device = recognizer.device
         self._dtype = getattr(torch, config.training.precision)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
-        self.optimizer = torch.optim.AdamW(self._weights, weight_decay=config.training.weight_decay, foreach=True)
+        self.optimizer = _optimizer(self._weights, recognizer.new_weights, config.training)
         # Small gradients underflow in float16, so its loss is scaled as far up as overflow allows. Torch's GradScaler
         # has no floor: it takes bad data for overflow, and 157 such steps bring its scale from 128 to 0. Here the
         # scale stops at 1, where a gradient that is not finite is the utterances' fault and they are named.
@@ -137,9 +139,22 @@ class TrainStep:
                 weight.grad.mul_(factor)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, self._config.training.clip_norm or math.inf).item()
         if math.isfinite(norm):
-            self.optimizer.param_groups[0]["lr"] = learning_rate
+            for group in self.optimizer.param_groups:
+                group["lr"] = learning_rate * group["rate_factor"]
             self.optimizer.step()
         return norm
+
+
+def _optimizer(
+    weights: Sequence[torch.Tensor], new_weights: Sequence[torch.Tensor], config: TrainingConfig
+) -> torch.optim.Optimizer:
+    """AdamW. A new output layer learns faster than the pretrained layers, whose features it would otherwise spoil."""
+    new = set(map(id, new_weights))
+    groups = [{"params": [weight for weight in weights if id(weight) not in new], "rate_factor": 1}]
+    if new_weights:
+        factor = min(_MAX_RATE_FACTOR, max(1, _NEW_LAYER_RATE / (config.learning_rate or _NEW_LAYER_RATE)))
+        groups.append({"params": list(new_weights), "rate_factor": factor})
+    return torch.optim.AdamW(groups, weight_decay=config.weight_decay or 0.0, foreach=True)
 
 
 def _non_finite(name: str, what: str) -> NonFiniteLoss:

@@ -40,7 +40,7 @@ def with_student_sources(config: LabelConfig, student: Recognizer, corpus: Corpu
     sample = [cut for cut in corpus.sample(_SEARCHED_UTTERANCES) if _is_merged(_entries(cut))]
     sample = sample[:: max(1, len(sample) // _DECODED_UTTERANCES)][:_DECODED_UTTERANCES]
     sources = [_best_texts(_entries(cut)) for cut in sample]
-    copies = copied_sources([(sources[index], *texts) for index, *texts in _hypotheses(student, sample)])
+    copies = _copies([(sources[index], greedy, drawn) for index, greedy, drawn in _hypotheses(student, sample)])
     for name in copies:
         logger.warning(
             "source %s is left out: it repeats the student's own hypotheses, from which the student cannot learn. "
@@ -50,7 +50,7 @@ def with_student_sources(config: LabelConfig, student: Recognizer, corpus: Corpu
     return replace(config, student_sources=copies)
 
 
-def copied_sources(utterances: Sequence[tuple[dict[str, str], str, str]]) -> list[str]:
+def _copies(utterances: Sequence[tuple[dict[str, str], str, str]]) -> list[str]:
     """The sources that copy the student, from each utterance's texts by source and its two hypotheses."""
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))
     for texts, greedy, drawn in utterances:

@@ -13,7 +13,7 @@ from typing import TypeVar
 import torch
 from lhotse.cut import Cut
 
-from gtc_k2.config import Config
+from gtc_k2.config import SMALL_BATCH_SECONDS, Config
 from gtc_k2.data.dataset import Batch, GtcDataset, seed_step
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
@@ -29,11 +29,12 @@ from gtc_k2.experiment.checkpoints import (
     save_progress,
 )
 from gtc_k2.experiment.folder import DEV_INPUT, RunInput, hold_folder, recorded_settings
-from gtc_k2.experiment.migration import begun_tokenizer
+from gtc_k2.experiment.migration import with_begun_text
+from gtc_k2.experiment.model_size import with_size_of
 from gtc_k2.experiment.process_group import process_group
 from gtc_k2.files import AnyPath, remove, write_json
 from gtc_k2.graphs.core.fsa import import_k2
-from gtc_k2.inference.loading import choose_tokenizer, load_recognizer, model_path, new_recognizer
+from gtc_k2.inference.loading import load_recognizer, model_path, new_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import FAIR_SAMPLE, Skipped, SkipRecord
@@ -42,7 +43,9 @@ from gtc_k2.training.dev_set import DevSet
 from gtc_k2.training.ema_teacher import EmaTeacher, Relabelling
 from gtc_k2.training.held_out import check_test_set, scorable_corpus
 from gtc_k2.training.loader import BatchSpec, TrainingBatches
+from gtc_k2.training.setup import settled_model
 from gtc_k2.training.step import TrainStep
+from gtc_k2.training.student_sources import with_student_sources
 from gtc_k2.training.tensorboard import scalar_log
 from gtc_k2.training.validation import validate_labels
 
@@ -95,13 +98,13 @@ def train(
         raise ValueError("there are no utterances to train on")
     if config.engine == "k2":
         import_k2()
-    config = derived.with_label_kind(derived.with_markup(config, corpus, folder), folder)
+    config = derived.with_label_kind(derived.with_markup(with_begun_text(folder, config), corpus, folder), folder)
     if tokenizer is None and start_from is not None:
         tokenizer = start_from.tokenizer
-    tokenizer = tokenizer or begun_tokenizer(folder, config, corpus, choose_tokenizer(config, corpus))
+    resolved = with_size_of(config, start_from.config, start_from.front_end.size) if start_from else config
+    resolved, tokenizer = settled_model(derived.with_sample_rate(resolved, [corpus]), [corpus], folder, tokenizer)
     labeller = Labeller(tokenizer, config.labels)
-    resolved = derived.with_halvings(derived.with_sample_rate(config, [corpus]), corpus, labeller)
-    resolved = derived.with_schedule(resolved, sum(corpus.durations), process_group().world_size)
+    resolved = derived.with_schedule(resolved, tokenizer, sum(corpus.durations), folder)
     dev_corpus = scorable_corpus(dev)
     if dev_corpus:
         is_resumed = bool(recorded_settings(folder))
@@ -154,6 +157,8 @@ class _TrainingRun:
             if start_from.tokenizer.fingerprint != labeller.tokenizer.fingerprint:
                 raise ValueError("the model to start from has other tokens than the run")
             load_weights(recognizer.model, start_from.model.state_dict(), "the model to start from")
+        if relabelling is None and (start_from is not None or config.model.pretrained):
+            labeller.config = with_student_sources(labeller.config, recognizer, corpus)
         augmenter = recognizer.augmenter(config.augment)
         self.dataset = GtcDataset(recognizer.front_end, labeller, config.topology, augmenter, recognizer.subsampling)
         self.train_step = TrainStep(recognizer, config)
@@ -251,8 +256,9 @@ class _TrainingRun:
         settings = self.config.training
         group = process_group()
         per_step = group.world_size * settings.accumulate
+        seconds = settings.batch_seconds or SMALL_BATCH_SECONDS
         sampler = bucketed_indexes(
-            self.corpus.durations, self.indexes, settings.batch_seconds, settings.buckets, self.config.seed, position
+            self.corpus.durations, self.indexes, seconds, settings.buckets, self.config.seed, position
         )
         for step in steps:
             positions, batches = zip(*islice(sampler, per_step), strict=True)

@@ -7,9 +7,9 @@ import pytest
 from scipy.special import softmax
 from tones import command
 
-from gtc_k2.self_training.calibration import ScoredList, calibrate
+from gtc_k2.self_training.calibration import CalibrationTarget, ScoredList, calibrate
 
-UNIFORM = np.array([0.0, *[500] * 4])
+UNIFORM = CalibrationTarget(np.array([0.0, *[500] * 4]))
 
 
 def one_token_lists(truth, bias, speaker=None, margin=3.0, seed=0):
@@ -33,7 +33,7 @@ def test_the_biases_are_a_minimum_of_the_objective():
         for size in random.integers(1, 6, 60)
     ]
     transcripts = np.array([0.0, 50, 20, 20, 10])
-    result = calibrate(lists, transcripts)
+    result = calibrate(lists, CalibrationTarget(transcripts))
     counts = [np.array([np.bincount(tokens, minlength=5) for tokens in nbest.tokens]) for nbest in lists]
     differences = np.concatenate([matrix - matrix[0] for matrix in counts])
     biases = np.linalg.lstsq(differences, result.gains, rcond=None)[0]
@@ -78,6 +78,24 @@ def test_speech_with_other_words_than_the_transcripts_is_left_alone():
     result = calibrate(lists, UNIFORM)
     assert result.trust < 0.01
     assert np.abs(result.gains).max() < 0.1
+
+
+def test_an_adapted_teacher_that_is_never_sure_of_a_token_is_not_made_to_write_it():
+    """Only 1 and 2 are said. Earlier calibration has left the teacher in doubt between them and 3 and 4."""
+    truth = np.tile([1, 2], 200)
+    forced = [
+        nbest
+        for said, bias in ((1, [0, 0, 5.5, 0]), (2, [0, 0, 0, 5.5]))
+        for nbest in one_token_lists([said] * 100, bias, margin=6)
+    ]
+    lists = one_token_lists(truth[:200], 0, margin=6) + forced
+    truth = np.concatenate([truth[:200], [1] * 100, [2] * 100])
+    result = calibrate(lists, UNIFORM._replace(is_teacher_adapted=True))
+    assert result.transcript_weight < 0.01
+    assert accuracy(lists, truth, result.gains) == pytest.approx(accuracy(lists, truth), abs=0.01)
+    assert accuracy(lists, truth, calibrate(lists, UNIFORM).gains) < accuracy(lists, truth) - 0.1
+    balanced = one_token_lists(np.tile([1, 2, 3, 4], 100), [1, 0, 0, 0], margin=6)
+    assert calibrate(balanced, UNIFORM._replace(is_teacher_adapted=True)).transcript_weight > 0.99
 
 
 @pytest.mark.parametrize("lists", [[], [ScoredList([[]], [0.0])], one_token_lists([1, 2], 0)])

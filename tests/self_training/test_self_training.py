@@ -131,7 +131,10 @@ def test_settings_follow_the_data(corpus, tmp_path):
     assert settled(wide, narrow) == (["word", "char"], 3, 8000)
     assert settled(wide, [*wide, narrow[0]])[2] == 22050
     assert settled(new_words, wide) == (["char"], 1, 8000)
-    steps = [derived.with_schedule(gtc.load_config(), hours * 3600, 1).training.steps for hours in (0.01, 1, 100)]
+    config, tokenizer = gtc.load_config(), gtc.make_tokenizer(gtc.TokenConfig(), ["do"])
+    steps = [
+        derived.with_schedule(config, tokenizer, hours * 3600, tmp_path).training.steps for hours in (0.01, 1, 100)
+    ]
     assert steps == sorted(set(steps))
 
 

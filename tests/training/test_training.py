@@ -83,11 +83,11 @@ def test_a_choice_may_have_any_letter_case():
     assert load_config([], ["labels.kind=NBest"]).labels.kind == "nbest"
 
 
-@pytest.mark.parametrize("kind", ["conv", "conformer"])
+@pytest.mark.parametrize("kind", ["conv", "depthwise", "conformer"])
 def test_padding_does_not_change_what_the_model_hears(kind):
     model, features = make_model(ModelConfig(kind, width=8), 5, 4).eval(), torch.randn(2, 61, 5)
     for layer in model.modules():
-        if isinstance(layer, torch.nn.BatchNorm1d):
+        if isinstance(layer, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
             layer.bias.data += 1
     features[1, 16:] = 0
     together, lengths = model(features, torch.tensor([61, 16]))

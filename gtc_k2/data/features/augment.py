@@ -3,11 +3,21 @@
 import math
 import random
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from gtc_k2.settings import bounded
+from gtc_k2.settings import bounded, values_set
+
+
+class Strength(NamedTuple):
+    """The settings that training derives from the model. The defaults are those of the small convolutional model."""
+
+    warp: float = 0.1
+    frequency_mask_filters: int = 4
+    time_masks: int = 4
+    time_mask_share: float = 0.15
 
 
 @dataclass
@@ -15,12 +25,12 @@ class AugmentConfig:
     """The ``augment`` settings: how far features are stretched and warped, and how much of them is masked."""
 
     stretch: float = bounded(0.3, 0, 0.9)
-    warp: float = bounded(0.1, 0, 0.9)
+    warp: float | None = bounded(None, 0, 0.9)
     frequency_masks: int = bounded(2, 0)
-    frequency_mask_filters: int = bounded(4, 1)
-    time_masks: int = bounded(4, 0)
+    frequency_mask_filters: int | None = bounded(None, 1)
+    time_masks: int | None = bounded(None, 0)
     time_mask_frames: int = bounded(10, 1)
-    time_mask_share: float = bounded(0.15, 0.001, 1)
+    time_mask_share: float | None = bounded(None, 0.001, 1)
 
 
 @dataclass
@@ -33,20 +43,24 @@ class Augmenter:
 
     config: AugmentConfig
 
+    def __post_init__(self) -> None:
+        self._strength = Strength(**values_set(self.config, Strength._fields))
+
     def __call__(self, features: torch.Tensor, needed_frames: int) -> torch.Tensor:
         """Augment ``[frames, filters]``, without shortening it to fewer than ``needed_frames``."""
         config = self.config
+        strength = self._strength
         frames, filters = features.shape
         values = features.numpy()
-        stretch, warp = (1 + random.uniform(-limit, limit) for limit in (config.stretch, config.warp))
+        stretch, warp = (1 + random.uniform(-limit, limit) for limit in (config.stretch, strength.warp))
         length = max(round(frames * stretch), min(frames, needed_frames), 1)
         values = _interpolated(values, np.arange(length) * ((frames - 1) / max(length - 1, 1)))
-        if config.warp:
+        if strength.warp:
             values = values @ _interpolated(np.eye(filters, dtype=np.float32), np.arange(filters) * warp).T
         for _ in range(config.frequency_masks):
-            _mask(values.T, config.frequency_mask_filters)
-        budget = config.time_mask_share * length
-        masks = min(config.time_masks, math.ceil(budget / config.time_mask_frames))
+            _mask(values.T, strength.frequency_mask_filters)
+        budget = strength.time_mask_share * length
+        masks = min(strength.time_masks, math.ceil(budget / config.time_mask_frames))
         for _ in range(masks):
             _mask(values, min(config.time_mask_frames, int(budget / masks)))
         return torch.from_numpy(values)

@@ -18,6 +18,7 @@ from gtc_k2.data.manifests.io import name_of
 from gtc_k2.errors import UnreadableAudio, WrongSampleRate
 from gtc_k2.settings import bounded
 
+FEW_FILTERS = 24  # for a small corpus
 _PIECE_FRAMES = 6000
 _MARGIN_FRAMES = 10
 _QUIET_SHARE = 0.1  # the quietest frames, whose mean is the room tone
@@ -27,7 +28,7 @@ _QUIET_SHARE = 0.1  # the quietest frames, whose mean is the room tone
 class FeatureConfig:
     """The ``features`` settings: the filterbanks, their caches, and whether manifests may run commands."""
 
-    filters: int = bounded(24, 4, 256)
+    filters: int | None = bounded(None, 4, 256)
     sample_rate: int | None = bounded(None, 4000)
     cache_megabytes: int = bounded(1000, 0)
     cache_dir: str | None = None
