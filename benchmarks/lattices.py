@@ -85,7 +85,7 @@ def measured(work: Callable[[], Any], repeats: int) -> tuple[float, float]:
 
 
 @click.command()
-@click.option("--repeats", default=1, help="Runs of each call at each size.")
+@click.option("--repeats", default=2, help="Runs of each call at each size.")
 def main(repeats: int) -> None:
     """Print the table. The usual model has 3,000 n-grams, and the usual utterance 15 words. This needs k2."""
     rows = []

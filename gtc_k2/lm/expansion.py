@@ -14,12 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.graphs.core.ragged import MAX_BATCH_ARCS
 from gtc_k2.lm.back_off import END, UNIGRAM_STATE, NGrams, listed_ngrams, next_words
 from gtc_k2.lm.intersection import NO_WORD
 
 MAX_DETERMINISTIC_ARCS = 100_000
-MAX_NGRAMS = MAX_BATCH_ARCS // 32
+MAX_NGRAMS = 4_000_000  # building takes about 2 KB for each
 
 _HISTORY_SHIFT = 32  # an n-gram's key has its history above its word, so keys sort as the model's arcs do
 _WORD_BITS = 2**32 - 1
