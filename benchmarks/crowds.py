@@ -30,7 +30,7 @@ BIN_EDGES = [0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95, 1]
 
 
 def normalized(text: str) -> str:
-    """The authors' normalisation of English. It deletes a run of two or more blanks, which joins the words around it."""
+    """The authors' normalisation of English. It deletes each run of several blanks, and so joins two words."""
     return re.sub(r"[^\w' ]", "", re.sub(r"\s\s+", "", text.lower()).strip())
 
 
@@ -178,10 +178,10 @@ def compare(folder: Path, part: str, with_peer: bool) -> None:
 
 
 def fit(folder: Path, rounds: int = 4) -> dict[str, float]:
-    """The coefficients that make the true entries likeliest on the development sets, with 7, 3 and 2 workers."""
+    """The coefficients that make the true entries likeliest on the development sets, with 7, 4 and 3 workers."""
     rng = random.Random(0)
     sets = []
-    for part, workers in [("dev-clean", 7), ("dev-other", 7), ("dev-clean", 3), ("dev-other", 2)]:
+    for part, workers in [("dev-clean", 7), ("dev-other", 7), ("dev-clean", 3), ("dev-other", 4)]:
         references, typed = read_part(folder, part)
         utterances = []
         is_true = []

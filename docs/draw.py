@@ -5,7 +5,14 @@ from pathlib import Path
 
 DOCS = Path(__file__).parent
 
-for page in (DOCS / "loss.md", DOCS / "supervision.md", DOCS / "spoken-forms.md", DOCS / "operations.md"):
+for page in (
+    DOCS / "loss.md",
+    DOCS / "supervision.md",
+    DOCS / "spoken-forms.md",
+    DOCS / "operations.md",
+    DOCS / "k2.md",
+    DOCS / "reliability.md",
+):
     text = page.read_text(encoding="utf-8")
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)

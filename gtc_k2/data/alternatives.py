@@ -6,7 +6,6 @@ takes whichever path it already believes. From several sources, the graph theref
 
 import heapq
 import math
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
@@ -60,10 +59,11 @@ def merge_alternatives(
     units = [units_of(transcript, "a transcript", characters) for transcript in transcripts]
     if config.kind == "one_best":
         return WordGraph.of_pieces(transcripts[_best_index(units, entries)])
-    slots = _respelled(stored_slots(stored.get("network"), entries), units) or _slots(
-        units, entries, config, is_several
-    )
-    slots = _trained_slots(slots, config, is_several)
+    estimated = _respelled(stored_slots(stored.get("network"), entries), units)
+    slots = estimated or _slots(units, entries, config, is_several)
+    # Either of two sources may have invented a word, so no estimate may force it on the student.
+    keeps_skips = estimated is not None and len(set(source_names(entries))) == 2
+    slots = _trained_slots(slots, config, is_several, keeps_skips)
     return WordGraph.of_pieces(ConfusionNetwork(_joined_characters(slots) if characters else slots))
 
 
@@ -98,10 +98,10 @@ def _weights(entries: Sequence[Alternative], scale: float) -> list[float]:
 def _best_index(transcripts: Sequence[Sequence[Any]], entries: Sequence[Alternative]) -> int:
     """The first of the transcripts that together have the most weight."""
     keys = [tuple(transcript) for transcript in transcripts]
-    votes: Counter[tuple[Any, ...]] = Counter()
+    votes = dict.fromkeys(keys, 0.0)
     for key, weight in zip(keys, _weights(entries, 1.0), strict=True):
         votes[key] += weight
-    return keys.index(votes.most_common(1)[0][0])
+    return keys.index(max(votes, key=votes.__getitem__))
 
 
 def _nbest_of_words(
@@ -150,13 +150,14 @@ def _respelled(slots: Slots | None, transcripts: Sequence[Sequence[Any]]) -> Slo
     return respelled
 
 
-def _trained_slots(slots: Slots, config: LabelConfig, is_several: bool) -> Slots:
+def _trained_slots(slots: Slots, config: LabelConfig, is_several: bool, keeps_skips: bool = False) -> Slots:
     """The entries that the student may choose among, with their weights. Each slot's best must be its first."""
     trained = []
     for slot in slots:
         best, most = next(iter(slot.items()))
         least = min(max(config.prune, TIE_RATIO * most * is_several), most) * (1 - 1e-9)
-        kept = {best: 1.0} if config.kind == "consensus" else _normalized({t: p for t, p in slot.items() if p >= least})
+        ties = {token: p for token, p in slot.items() if p >= least or (token is None and keeps_skips)}
+        kept = {best: 1.0} if config.kind == "consensus" else _normalized(ties)
         if not config.weighted:
             kept = dict.fromkeys(kept, 1.0)
         if list(kept) != [None]:
@@ -169,7 +170,7 @@ def _trained_slots(slots: Slots, config: LabelConfig, is_several: bool) -> Slots
 def _penalize_omissions(slots: Slots) -> None:
     """Make skips costly, since a student would rather skip a word that it cannot yet hear than learn it.
 
-    A skip stays free beside a longer word that makes up for it, as in "anyone" against "any one".
+    A single skip stays free beside a longer word that makes up for it, as in "anyone" against "any one".
     """
     for _, run in groupby(slots, lambda slot: len(slot) > 1):
         skipping = []
@@ -182,7 +183,7 @@ def _penalize_omissions(slots: Slots) -> None:
                 omitted_letters += max(lengths)
             else:
                 spare_letters += max(lengths) - min(lengths)
-        if 2 * spare_letters < omitted_letters:
+        if len(skipping) > 1 or 2 * spare_letters < omitted_letters:
             for slot in skipping:
                 slot[None] *= math.exp(-SKIP_PENALTY)
 

@@ -148,7 +148,7 @@ class ConfusionNetwork(Generic[Token]):
 
     def density(self, reference: Sequence[Token]) -> float:
         """The confusion network's tokens per token of the reference."""
-        return np.count_nonzero(self._codes != GAP) / max(len(reference), 1)
+        return sum(len(phrases_of(token)[0][0]) for slot in self.slots for token in slot) / max(len(reference), 1)
 
     def unweighted(self) -> "ConfusionNetwork[Token]":
         """The same slots, with every entry weighing 1."""
@@ -256,8 +256,8 @@ def merge_networks(networks: Sequence[ConfusionNetwork], weights: Sequence[float
         networks: Of words, or of the same token ids. Slots align by their likeliest tokens.
         weights: ``[networks]``, how far each is trusted.
     """
-    if not networks:
-        raise ValueError("at least one confusion network is needed")
+    if not (networks and all(isinstance(network, ConfusionNetwork) for network in networks)):
+        raise ValueError("a list of one or more confusion networks is needed; confusion_network makes them")
     shares = _log_shares(len(networks), None, 1.0, weights)
     order = _heaviest_first(shares).tolist()
     ordered = [networks[index] for index in order]

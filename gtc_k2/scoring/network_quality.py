@@ -42,7 +42,7 @@ def _oracle_errors(network: ConfusionNetwork, text: str) -> int:
     # Slots hold words as they were typed, and the reference's have lost their escapes.
     slots = [
         {word and str(scored_units(word)[0]) for word, probability in slot.items() if probability > 0}
-        for slot in network.slots
+        for slot in network.word_slots()
     ]
     return _distance_between_graphs(slots, reference)
 

@@ -16,11 +16,11 @@ from functools import cached_property
 import numpy as np
 
 COEFFICIENTS = {
-    "votes": 1.75,
-    "right elsewhere": 0.63,
-    "wrong elsewhere": -0.36,
-    "unanimous elsewhere": -0.31,
-    "proposed elsewhere": 0.23,
+    "votes": 1.73,
+    "right elsewhere": 0.67,
+    "wrong elsewhere": -0.34,
+    "unanimous elsewhere": -0.36,
+    "proposed elsewhere": 0.18,
     "bigrams": 0.09,
 }
 VOTE_POWER = COEFFICIENTS["votes"]
@@ -28,6 +28,7 @@ NO_WORD = 0
 
 _ITERATIONS = 4
 _FEEDBACK = 0.6
+_PAIR_WORD_SCALE = 0.5  # two sources outvote nothing, so their corpus says less about a word
 _SOURCE_EXPONENT = 0.7  # on a source's odds of being right
 _UTTERANCE_EXPONENT = 0.15  # on those odds within one utterance
 _NEIGHBOUR_PENALTY = 0.35  # on the log weight, for each error next to a vote
@@ -58,6 +59,16 @@ class VoteTable:
         """The first entry of each slot."""
         return np.flatnonzero(np.diff(self.entry_slots, prepend=-1))
 
+    @cached_property
+    def is_unanimous(self) -> np.ndarray:
+        """Whether each entry is the only one of its slot."""
+        return np.bincount(self.entry_slots)[self.entry_slots] == 1
+
+    @cached_property
+    def is_checked(self) -> np.ndarray:
+        """Whether each entry is unanimous, or has a third source to decide on it."""
+        return self.is_unanimous | (self.utterance_source_counts[self.slot_utterances[self.entry_slots]] > 2)
+
     def softmax(self, scores: np.ndarray) -> np.ndarray:
         """The entries' probabilities within their slots."""
         weights = np.exp(scores - np.maximum.reduceat(scores, self.slot_starts)[self.entry_slots])
@@ -86,17 +97,21 @@ def estimate(table: VoteTable, coefficients: Mapping[str, float] = COEFFICIENTS)
     """The probabilities of the entries and the error rates of the sources."""
     # A source that is ahead wins more disputes and so gets further ahead. The probabilities that judge the sources
     # therefore use flatter weights, and none where only two sources meet, since no third can check them.
-    has_majority = table.utterance_source_counts[table.slot_utterances[table.entry_slots[table.vote_entries]]] > 2
-    feedback = _FEEDBACK * has_majority
+    feedback = _FEEDBACK * table.is_checked[table.vote_entries]
+    # Nor can anything tell whether one of two sources dropped a word or the other invented it.
+    has_skip = np.bincount(table.entry_slots, table.entry_words == NO_WORD)[table.entry_slots] > 0
+    is_judged = table.is_checked | ~has_skip
+    trust = np.where(table.is_checked, 1.0, _PAIR_WORD_SCALE)
     probabilities = table.softmax(coefficients["votes"] * table.log_votes())
     judgements = probabilities
     for _ in range(_ITERATIONS):
-        weights, error_rates = _vote_weights(table, judgements)
+        weights, _ = _vote_weights(table, judgements)
         features = _word_features(table, probabilities)
-        word_scores = sum(coefficients[name] * values for name, values in features.items())
+        word_scores = trust * sum(coefficients[name] * values for name, values in features.items())
         features["votes"] = table.log_votes(weights)
         probabilities = table.softmax(word_scores + coefficients["votes"] * features["votes"])
-        judgements = table.softmax(word_scores + coefficients["votes"] * table.log_votes(weights**feedback))
+        judgements = table.softmax(is_judged * word_scores + coefficients["votes"] * table.log_votes(weights**feedback))
+    _, error_rates = _vote_weights(table, np.where(table.is_checked, probabilities, judgements))
     return Estimate(probabilities, error_rates, features)
 
 
@@ -126,18 +141,20 @@ def _vote_weights(table: VoteTable, probabilities: np.ndarray) -> tuple[np.ndarr
 
 
 def _word_features(table: VoteTable, probabilities: np.ndarray) -> dict[str, np.ndarray]:
-    """What the other slots say about each entry's word. A misspelling is rare there, or is often outvoted."""
+    """What the other slots say about each entry's word. A misspelling is rare there, or is often outvoted.
+
+    Only checked entries count, or a phrase that one recogniser keeps inventing would vouch for itself.
+    """
     words = table.entry_words
     is_word = words != NO_WORD
-    is_unanimous = np.bincount(table.entry_slots)[table.entry_slots] == 1
 
     def elsewhere(counts: np.ndarray) -> np.ndarray:
         return (np.bincount(words, counts)[words] - counts).clip(0) * is_word
 
     return {
-        "right elsewhere": np.log1p(elsewhere(probabilities)),
-        "wrong elsewhere": np.log1p(elsewhere(1 - probabilities)),
-        "unanimous elsewhere": np.log1p(2 * elsewhere(is_unanimous.astype(float))),
+        "right elsewhere": np.log1p(elsewhere(probabilities * table.is_checked)),
+        "wrong elsewhere": np.log1p(elsewhere((1 - probabilities) * table.is_checked)),
+        "unanimous elsewhere": np.log1p(2 * elsewhere(table.is_unanimous.astype(float))),
         "proposed elsewhere": elsewhere(np.ones(len(words))).clip(max=1),
         "bigrams": _bigram_scores(table, probabilities),
     }
@@ -149,13 +166,13 @@ def _bigram_scores(table: VoteTable, probabilities: np.ndarray) -> np.ndarray:
     previous = _previous_words(consensus, table.slot_utterances)
     following = _previous_words(consensus[::-1], table.slot_utterances[::-1])[::-1]
     size = int(table.entry_words.max()) + 1
-    has_word = consensus != NO_WORD
+    has_word = (consensus != NO_WORD) & table.is_checked[table.slot_starts]
     is_last = has_word & (following == NO_WORD)
     bigrams = np.append((previous * size + consensus)[has_word], consensus[is_last] * size + NO_WORD)
     unigram_counts = np.bincount(bigrams % size, minlength=size)
     keys, counts = np.unique(np.append(bigrams, size**2), return_counts=True)  # no search runs past the added key
     words = table.entry_words
-    is_counted = words == consensus[table.entry_slots]
+    is_counted = (words == consensus[table.entry_slots]) & table.is_checked
 
     def information(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         wanted = first * size + second

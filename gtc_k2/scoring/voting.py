@@ -26,8 +26,8 @@ class Vote:
 
     Attributes:
         networks: The confusion network of each utterance.
-        error_rates: Each source's estimated errors per hundred words. Errors that most sources share go unseen, so
-            the true rates are higher. It is empty if the corpus is too small to tell.
+        error_rates: Each source's estimated errors per hundred words. They are counted against the merged slots, so
+            errors that most sources share go unseen. It is empty if the corpus is too small to tell.
     """
 
     networks: dict[str, ConfusionNetwork]
