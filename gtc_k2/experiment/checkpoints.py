@@ -56,31 +56,38 @@ def load_description(path: Path) -> dict[str, Any]:
 
 
 def save_progress(
-    path: Path, models: dict[str, torch.nn.Module], optimizer: torch.optim.Optimizer, progress: dict[str, Any]
+    path: Path,
+    models: dict[str, torch.nn.Module],
+    optimizers: dict[str, torch.optim.Optimizer],
+    progress: dict[str, Any],
 ) -> None:
-    """Write a checkpoint: each module's weights under its name, the optimizer's state, and ``progress``."""
+    """Write a checkpoint: each module's weights and each optimizer's state under its name, and ``progress``."""
     tensors = {
         f"{prefix}/{name}": tensor for prefix, model in models.items() for name, tensor in model.state_dict().items()
     }
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{name}": tensor for name, tensor in state.items()}
+    for prefix, optimizer in optimizers.items():
+        for index, state in optimizer.state_dict()["state"].items():
+            tensors |= {f"{prefix}/{index}/{name}": tensor for name, tensor in state.items()}
     save_tensors(path, tensors, {"progress": progress})
 
 
-def load_progress(path: Path, models: dict[str, torch.nn.Module], optimizer: torch.optim.Optimizer) -> dict[str, Any]:
-    """Restore the modules and the optimizer from a checkpoint, and return its ``progress``."""
+def load_progress(
+    path: Path, models: dict[str, torch.nn.Module], optimizers: dict[str, torch.optim.Optimizer]
+) -> dict[str, Any]:
+    """Restore the modules and the optimizers from a checkpoint, and return its ``progress``."""
     tensors, description = load_tensors(path)
     weights: dict[str, dict[str, torch.Tensor]] = {prefix: {} for prefix in models}
-    state = optimizer.state_dict()
+    states = {prefix: optimizer.state_dict() for prefix, optimizer in optimizers.items()}
     for key, tensor in tensors.items():
         prefix, *names = key.split("/")
-        if prefix == "optimizer":
-            state["state"].setdefault(int(names[0]), {})[names[1]] = tensor
+        if prefix in optimizers:
+            states[prefix]["state"].setdefault(int(names[0]), {})[names[1]] = tensor
         elif prefix in models:  # up to 0.2.0, a run could have a teacher and its counts without relabelling
             weights[prefix][names[0]] = tensor
     for prefix, model in models.items():
         load_weights(model, weights[prefix], path)
-    optimizer.load_state_dict(state)
+    for prefix, optimizer in optimizers.items():
+        optimizer.load_state_dict(states[prefix])
     return description["progress"]
 
 

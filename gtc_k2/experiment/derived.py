@@ -36,7 +36,7 @@ _MIN_NEW_LAYER_STEPS = 500
 # Epochs for a corpus of so many hours. They fall with the square root of the duration.
 _EPOCHS = {"depthwise": (60, 3), "conformer": (70, 100)}
 _MAX_EPOCHS = 200
-_RATES = {"conv": 3e-3, "depthwise": 4e-3}
+_RATES = {"conv": 3e-3, "depthwise": 5e-3}
 
 
 def with_sample_rate(config: Config, corpora: Sequence[Corpus]) -> Config:

@@ -27,6 +27,7 @@ EXPERIMENT_FILE = "experiment.json"
 AUDIO_FILE = "audio_digests.safetensors"
 PSEUDO_LABELS_FILE = "pseudo_labels.jsonl.gz"  # in the folder of a self-training run
 DEV_INPUT = "the dev data"
+TRANSFORMS_INPUT = "the cut transforms"
 
 # What a run depends on: corpora, or values that JSON stores as they are.
 RunInput = Corpus | list[Corpus] | str | float | list[str] | Mapping[str, object] | None
@@ -45,7 +46,7 @@ _FREE_SETTINGS = (
     "search.cache_dir",
 )
 # These settings name files, which are compared by their content and not by their path.
-_FILE_SETTINGS = "tokens.model", "labels.lexicon", "search.words", "search.lexicon", "search.lm"
+_FILE_SETTINGS = "tokens.model", "labels.lexicon", "augment.noise", "search.words", "search.lexicon", "search.lm"
 # These settings follow from the data and the device while they are null or auto; see model_size.py.
 SIZE_SETTINGS = (
     "features.filters",
@@ -167,7 +168,10 @@ def _corpora(inputs: Mapping[str, RunInput]) -> Iterator[tuple[str, Corpus]]:
 def _check_settings(folder: Path, stored: Mapping[str, Any], requested: Mapping[str, Any]) -> None:
     # A setting that is newer than the folder had its default there; migration.py has the exceptions.
     stored = (
-        flattened(asdict(Config())) | {key: requested.get(key) for key in _MIGRATED} | {DEV_INPUT: None} | dict(stored)
+        flattened(asdict(Config()))
+        | {key: requested.get(key) for key in _MIGRATED}
+        | dict.fromkeys([DEV_INPUT, TRANSFORMS_INPUT])
+        | dict(stored)
     )
     changes = [
         f"{key} was {stored[key]} and is now {value}"

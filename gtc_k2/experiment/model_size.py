@@ -9,6 +9,7 @@ from pathlib import Path
 from gtc_k2.config import SMALL_BATCH_SECONDS, Config
 from gtc_k2.data.features.augment import Strength
 from gtc_k2.data.features.filterbanks import FEW_FILTERS
+from gtc_k2.data.features.stored import stored_filters
 from gtc_k2.data.labeller import vocabulary_texts
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
@@ -47,7 +48,7 @@ _DEPTHWISE: Settings = {
     "augment.frequency_mask_filters": 8,
     "augment.time_masks": 10,
     "augment.time_mask_share": 0.25,
-    "training.batch_seconds": 48.0,
+    "training.batch_seconds": 60.0,
     "training.weight_decay": 0.2,
 }
 # The usual values of LibriSpeech recipes.
@@ -81,6 +82,11 @@ def with_size_of(config: Config, model: ModelConfig, filters: int) -> Config:
 def with_model_size(config: Config, corpora: Sequence[Corpus], folder: Path) -> Config:
     """Derive the open settings of the model, for all audio of ``corpora`` and the transcripts of the first."""
     config = with_recorded_size(config, folder)
+    if config.features.filters is None and not config.model.pretrained:
+        filters = stored_filters(corpora, config.features.sample_rate or 16000)
+        if filters:
+            logger.info("features.filters=%d, as in the stored features", filters)
+            config = _filled(config, {"features.filters": filters})
     if config.model.pretrained or config.model.module:
         return _filled(config, _CONV | {"model.kind": "conv"})
     hours = sum(sum(corpus.durations) for corpus in corpora) / 3600

@@ -12,7 +12,8 @@ _FRAME_MULTIPLE = 32  # few distinct shapes let the convolution library reuse it
 class DepthwiseModel(nn.Module):
     """Convolutions over time and frequency that subsample, then a stack of the Conformer's convolution modules.
 
-    Attention and feed-forward modules are left out: on a CPU, the time buys more as further epochs.
+    Halfway up, the model predicts the classes once already, and the upper half reads that prediction (self-conditioned
+    CTC; Nozaki and Komatsu, 2021). A loss on it helps the lower half to find the alignment.
     """
 
     def __init__(self, shape: Shape, filters: int, classes: int) -> None:
@@ -22,15 +23,31 @@ class DepthwiseModel(nn.Module):
         self.blocks = nn.ModuleList(_Block(shape) for _ in range(shape.layers))
         self.norm = nn.LayerNorm(shape.width)
         self.output = nn.Linear(shape.width, classes)
+        self.conditioning = nn.Linear(classes, shape.width)
 
-    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Zero-padded ``[batch, frames, filters]`` to ``[batch, fewer frames, classes]`` logits and lengths."""
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that mix channels, but for those of the output layer."""
+        weights = (weight for weight in self.parameters() if weight is not self.output.weight)
+        return [weight for weight in weights if weight.dim() > 1 and weight.shape[1] > 1]
+
+    def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Zero-padded ``[batch, frames, filters]`` to ``[batch, fewer frames, classes]`` logits and lengths.
+
+        In training, the logits of the middle layer follow.
+        """
         frames = features.shape[1]
         hidden, lengths = self.stem(nn.functional.pad(features, (0, 0, 0, -frames % _FRAME_MULTIPLE)), lengths)
         mask = _mask(lengths, hidden.shape[1])[:, :, None]
-        for block in self.blocks:
+        middle = len(self.blocks) // 2
+        for block in self.blocks[:middle]:
             hidden = block(hidden, mask)
-        return self.output(self.norm(hidden[:, : -(-frames // self.subsampling)])), lengths
+        intermediate = self.output(self.norm(hidden))
+        hidden = hidden + self.conditioning(intermediate.softmax(2))
+        for block in self.blocks[middle:]:
+            hidden = block(hidden, mask)
+        output_frames = -(-frames // self.subsampling)
+        logits = self.output(self.norm(hidden[:, :output_frames]))
+        return (logits, lengths, intermediate[:, :output_frames]) if self.training else (logits, lengths)
 
 
 class _Stem(nn.Module):

@@ -49,7 +49,9 @@ class DevSet:
     def discard_worse(self, scores: Sequence[DevScore]) -> None:
         """Delete all weights but the best. Call it once a checkpoint holds ``scores``, or resuming would miss some."""
         best = set(map(self._path, _best_steps(scores)))
-        process_group().on_rank_zero(lambda: [remove(path) for path in set(self._folder.glob("*step-*")) - best])
+        if process_group().rank == 0:
+            for path in set(self._folder.glob("*step-*")) - best:
+                remove(path)
 
     def choose(self, scores: Sequence[DevScore]) -> DevScore:
         """Give the model the weights that score best: those of one step, or the average of the best few."""

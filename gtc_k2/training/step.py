@@ -8,17 +8,17 @@ from dataclasses import dataclass
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from gtc_k2.config import Config, TrainingConfig
+from gtc_k2.config import Config
 from gtc_k2.data.dataset import Batch, seed_step
 from gtc_k2.errors import NonFiniteLoss, TooFewFrames, UtteranceErrors
 from gtc_k2.experiment.process_group import gradient_group, process_group
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.loss.gtc import gtc_loss
+from gtc_k2.training.optimizers import make_optimizers
 
 _FIRST_LOSS_SCALE = 128.0
 _SCALE_GROWTH = 2 ** (1 / 1000)
-_NEW_LAYER_RATE = 3e-3  # the peak learning rate of a pretrained model's new output layer
-_MAX_RATE_FACTOR = 30
+_INTERMEDIATE_WEIGHT = 0.3  # of the loss on the logits of a middle layer, where a model gives them
 
 
 @dataclass
@@ -41,7 +41,7 @@ class TrainStep:
         self._device = recognizer.device
         self._dtype = getattr(torch, config.training.precision)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
-        self.optimizer = _optimizer(self._weights, recognizer.new_weights, config.training)
+        self.optimizers = make_optimizers(recognizer, config.training)
         # Small gradients underflow in float16, so its loss is scaled as far up as overflow allows. Torch's GradScaler
         # has no floor: it takes bad data for overflow, and 157 such steps bring its scale from 128 to 0. Here the
         # scale stops at 1, where a gradient that is not finite is the utterances' fault and they are named.
@@ -61,7 +61,7 @@ class TrainStep:
 
         A step with no usable utterance, or whose gradient is not finite, changes neither weights nor buffers.
         """
-        self.optimizer.zero_grad(set_to_none=True)
+        self._model.zero_grad(set_to_none=True)
         saved_buffers = [buffer.clone() for buffer in self._model.buffers()]
         faults: UtteranceErrors = [fault for _, batch in batches for fault in batch.faults]
         names = [name for _, batch in batches for name in batch.names]
@@ -96,17 +96,23 @@ class TrainStep:
             if self._ddp is not None:
                 self._contribute_zeros()
             return []
-        logits, lengths = self._forward(batch.features, batch.lengths)
-        losses = gtc_loss(logits, batch.graphs, lengths, reduction="none", engine=self._config.engine, from_logits=True)
+        logits, lengths, *intermediate = self._forward(batch.features, batch.lengths)
+        losses, *intermediate_losses = (
+            gtc_loss(scores, batch.graphs, lengths, reduction="none", engine=self._config.engine, from_logits=True)
+            for scores in (logits, *intermediate)
+        )
         values = losses.tolist()
         finite = losses.isfinite()
         if not all(map(math.isfinite, values)):
-            logits.register_hook(lambda gradient: gradient.masked_fill(~finite[:, None, None], 0.0))
+            for scores in logits, *intermediate:
+                scores.register_hook(lambda gradient: gradient.masked_fill(~finite[:, None, None], 0.0))
             for name, value, frames in zip(batch.names, values, lengths.tolist(), strict=True):
                 if value == math.inf:
                     faults.append((name, TooFewFrames(f"utterance {name}: its graph has no path of {frames} frames")))
                 elif not math.isfinite(value):
                     faults.append((name, _non_finite(name, "loss")))
+        for other in intermediate_losses:
+            losses = (1 - _INTERMEDIATE_WEIGHT) * losses + _INTERMEDIATE_WEIGHT * other
         losses.backward(finite.to(losses.dtype) * self.loss_scale)
         return [*filter(math.isfinite, values)]
 
@@ -126,7 +132,7 @@ class TrainStep:
             torch.backends.cudnn.enabled = had_cudnn
             self._model.train()
 
-    def _forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def _forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, ...]:
         model = self._model if self._ddp is None else self._ddp
         with nullcontext() if self._dtype == torch.float32 else torch.autocast(self._device.type, self._dtype):
             return model(features.to(self._device), lengths.to(self._device))
@@ -139,22 +145,11 @@ class TrainStep:
                 weight.grad.mul_(factor)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, self._config.training.clip_norm or math.inf).item()
         if math.isfinite(norm):
-            for group in self.optimizer.param_groups:
-                group["lr"] = learning_rate * group["rate_factor"]
-            self.optimizer.step()
+            for optimizer in self.optimizers.values():
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate * group.get("rate_factor", 1)
+                optimizer.step()
         return norm
-
-
-def _optimizer(
-    weights: Sequence[torch.Tensor], new_weights: Sequence[torch.Tensor], config: TrainingConfig
-) -> torch.optim.Optimizer:
-    """AdamW. A new output layer learns faster than the pretrained layers, whose features it would otherwise spoil."""
-    new = set(map(id, new_weights))
-    groups = [{"params": [weight for weight in weights if id(weight) not in new], "rate_factor": 1}]
-    if new_weights:
-        factor = min(_MAX_RATE_FACTOR, max(1, _NEW_LAYER_RATE / (config.learning_rate or _NEW_LAYER_RATE)))
-        groups.append({"params": list(new_weights), "rate_factor": factor})
-    return torch.optim.AdamW(groups, weight_decay=config.weight_decay or 0.0, foreach=True)
 
 
 def _non_finite(name: str, what: str) -> NonFiniteLoss:

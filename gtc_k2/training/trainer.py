@@ -2,19 +2,21 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from lhotse.cut import Cut
 
 from gtc_k2.config import SMALL_BATCH_SECONDS, Config
 from gtc_k2.data.dataset import Batch, GtcDataset, seed_step
+from gtc_k2.data.features.cut_transforms import CutTransform, CutTransforms, describe
+from gtc_k2.data.features.stored import with_stored_features
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.sampling import BatchPosition, bucketed_indexes
@@ -28,7 +30,7 @@ from gtc_k2.experiment.checkpoints import (
     load_weights,
     save_progress,
 )
-from gtc_k2.experiment.folder import DEV_INPUT, RunInput, hold_folder, recorded_settings
+from gtc_k2.experiment.folder import DEV_INPUT, TRANSFORMS_INPUT, RunInput, hold_folder, recorded_settings
 from gtc_k2.experiment.migration import with_begun_text
 from gtc_k2.experiment.model_size import with_size_of
 from gtc_k2.experiment.process_group import process_group
@@ -69,6 +71,15 @@ class Progress:
     chosen: DevScore | None = None  # the finished model's score, if there is a dev set
 
 
+class _Options(NamedTuple):
+    """The keyword arguments of `train`."""
+
+    dev: Corpus
+    cut_transforms: Sequence[CutTransform]
+    start_from: Recognizer | None
+    relabelling: Relabelling | None
+
+
 def train(
     config: Config,
     cuts: Iterable[Cut],
@@ -76,6 +87,7 @@ def train(
     tokenizer: Tokenizer | None = None,
     *,
     dev: Iterable[Cut] = (),
+    cut_transforms: Sequence[CutTransform] = (),
     start_from: Recognizer | None = None,
     relabelling: Relabelling | None = None,
 ) -> Recognizer:
@@ -89,6 +101,7 @@ def train(
         exp_dir: Receives the model, ``training.json`` and TensorBoard's logs.
         tokenizer: By default it is learned from the transcripts, or is the pretrained model's.
         dev: Held-out cuts with text. They are scored during the run, and choose the weights that it ends with.
+        cut_transforms: Lhotse's, such as ``PerturbSpeed`` and ``CutMix``, applied to each batch. The run seeds them.
         start_from: A model of the same shape and tokens, whose weights the run starts with.
         relabelling: Renews the labels during the run, as `self_train` does.
     """
@@ -113,6 +126,7 @@ def train(
     inputs: dict[str, RunInput] = {
         "the training data": corpus,
         DEV_INPUT: dev_corpus or None,
+        TRANSFORMS_INPUT: describe(cut_transforms) or None,
         "the tokenizer": labeller.tokenizer.fingerprint,
         "the number of processes": process_group().world_size,
     }
@@ -121,9 +135,8 @@ def train(
     is_finished = partial(process_group().on_rank_zero, model_path(folder, config).exists)
     with _threads(config):
         # A run checks the labels and the settings, so it is made before the folder is claimed.
-        run = None
-        if not is_finished():
-            run = _TrainingRun(resolved, corpus, dev_corpus, labeller, folder, start_from, relabelling)
+        options = _Options(dev_corpus, cut_transforms, start_from, relabelling)
+        run = None if is_finished() else _TrainingRun(resolved, corpus, labeller, folder, options)
         unused = ("self_training.",) if dev_corpus else ("self_training.", "search.")
         with hold_folder(folder, resolved, inputs, unused):
             return load_recognizer(folder, config) if run is None or is_finished() else run.finish()
@@ -132,16 +145,8 @@ def train(
 class _TrainingRun:
     """One training run in a folder: its data, acoustic model, train step, EMA teacher and dev set."""
 
-    def __init__(
-        self,
-        config: Config,
-        corpus: Corpus,
-        dev: Corpus,
-        labeller: Labeller,
-        folder: Path,
-        start_from: Recognizer | None,
-        relabelling: Relabelling | None,
-    ) -> None:
+    def __init__(self, config: Config, corpus: Corpus, labeller: Labeller, folder: Path, options: _Options) -> None:
+        dev, cut_transforms, start_from, relabelling = options
         self.config = config
         self.corpus = corpus
         self.folder = folder
@@ -151,6 +156,9 @@ class _TrainingRun:
         # Validation saw all utterances, so those that it skipped must not count against the first few batches.
         self.allowance = math.ceil(len(self.invalid.by_name) / (config.max_skipped_share or 1))
         self.steps = config.training.steps or 0
+        self.transforms = CutTransforms.of(config.augment, cut_transforms, corpus, config.features.allow_commands)
+        if config.augment.noise or cut_transforms:  # the cache of frozen layers would grow with every random mixture
+            config = replace(config, features=replace(config.features, cache_dir=None))
         seed_step(config.seed, 0)
         self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer)
         if start_from is not None:
@@ -160,7 +168,8 @@ class _TrainingRun:
         if relabelling is None and (start_from is not None or config.model.pretrained):
             labeller.config = with_student_sources(labeller.config, recognizer, corpus)
         augmenter = recognizer.augmenter(config.augment)
-        self.dataset = GtcDataset(recognizer.front_end, labeller, config.topology, augmenter, recognizer.subsampling)
+        front_end = with_stored_features(recognizer.front_end, corpus)
+        self.dataset = GtcDataset(front_end, labeller, config.topology, augmenter, recognizer.subsampling)
         self.train_step = TrainStep(recognizer, config)
         self.dev = DevSet(dev, recognizer, config, folder / _BEST_WEIGHTS_FOLDER) if dev else None
         self.relabelling = relabelling
@@ -172,7 +181,7 @@ class _TrainingRun:
         checkpoint = self.folder / CHECKPOINT_FILE
         progress = Progress(skipped=dict(self.invalid.by_name), loss_scale=self.train_step.loss_scale)
         if checkpoint.exists():
-            progress = Progress(**load_progress(checkpoint, self.models, self.train_step.optimizer))
+            progress = Progress(**load_progress(checkpoint, self.models, self.train_step.optimizers))
             self.train_step.loss_scale = progress.loss_scale
         self._log_resampling()
         self._log_start(len(progress.losses))
@@ -215,7 +224,7 @@ class _TrainingRun:
         config = self.config
         cache_bytes = config.features.cache_megabytes * 2**20 // max(config.workers, 1)
         loader = torch.utils.data.DataLoader(
-            TrainingBatches(self.dataset, config.seed, cache_bytes),
+            TrainingBatches(self.dataset, config.seed, cache_bytes, self.transforms),
             batch_size=None,
             sampler=self._batch_specs(steps, BatchPosition(*progress.place)),
             collate_fn=_unchanged,
@@ -295,7 +304,7 @@ class _TrainingRun:
             )
 
     def _save_checkpoint(self, progress: Progress) -> None:
-        state = self.models, self.train_step.optimizer, vars(progress)
+        state = self.models, self.train_step.optimizers, vars(progress)
         process_group().on_rank_zero(partial(save_progress, self.folder / CHECKPOINT_FILE, *state))
         if self.dev and progress.dev:
             self.dev.discard_worse(progress.dev)

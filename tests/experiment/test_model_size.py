@@ -78,7 +78,7 @@ def test_a_run_keeps_its_model_on_another_device(monkeypatch, tmp_path):
 @pytest.mark.parametrize("halvings", [1, 4])
 def test_the_depthwise_model_gives_as_many_frames_as_it_says(halvings):
     model = make_model(gtc.load_config([], ["model.kind=depthwise", f"model.halvings={halvings}"]).model, 23, 4)
-    logits, lengths = model(torch.randn(2, 67, 23), torch.tensor([67, 1]))
+    logits, lengths = model.eval()(torch.randn(2, 67, 23), torch.tensor([67, 1]))
     assert lengths.tolist() == [logits.shape[1], 1] == [-(-67 // 2**halvings), 1]
 
 

@@ -243,7 +243,12 @@ def entries_of(
 
 
 def with_graph(supervision: SupervisionSegment, graph: Part | GraphBatch, tokenizer: Tokenizer) -> SupervisionSegment:
-    """Copy a supervision so that it is trained on a label graph or on one frame graph, over ``tokenizer``'s ids."""
+    """Copy a supervision so that it is trained on a label graph or on one frame graph, over ``tokenizer``'s ids.
+
+    The labels of a graph with a symbol table are looked up by their names.
+    """
+    if isinstance(graph, LabelGraph) and graph.symbols is not None:
+        graph = graph.with_symbols(tokenizer.symbols)
     return with_field(supervision, tokenizer=tokenizer.fingerprint, graph=graph_to_json(graph))
 
 

@@ -1,0 +1,33 @@
+"""Which optimizer updates which weights."""
+
+import torch
+
+from gtc_k2.config import TrainingConfig
+from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.models.depthwise import DepthwiseModel
+from gtc_k2.training.muon import Muon
+
+_NEW_LAYER_RATE = 3e-3  # the peak learning rate of a pretrained model's new output layer
+_MAX_RATE_FACTOR = 30
+
+
+def make_optimizers(recognizer: Recognizer, config: TrainingConfig) -> dict[str, torch.optim.Optimizer]:
+    """The optimizers by their names in a checkpoint: AdamW, and Muon for the depthwise model's hidden matrices.
+
+    A group with a ``rate_factor`` learns so many times faster than the schedule says.
+    """
+    model = recognizer.model
+    decay = config.weight_decay or 0.0
+    matrices = model.hidden_matrices() if isinstance(model, DepthwiseModel) else []
+    apart = set(map(id, [*matrices, *recognizer.new_weights]))
+    rest = [weight for weight in model.parameters() if weight.requires_grad and id(weight) not in apart]
+    groups: list[dict[str, object]] = [{"params": rest}]
+    if recognizer.new_weights:  # while it is random, a new output layer spoils the features below it
+        factor = _NEW_LAYER_RATE / (config.learning_rate or _NEW_LAYER_RATE)
+        groups.append({"params": recognizer.new_weights, "rate_factor": min(max(factor, 1), _MAX_RATE_FACTOR)})
+    optimizers: dict[str, torch.optim.Optimizer] = {
+        "optimizer": torch.optim.AdamW(groups, weight_decay=decay, foreach=True)
+    }
+    if matrices:
+        optimizers["muon"] = Muon(matrices, decay)
+    return optimizers
