@@ -78,11 +78,15 @@ class Batch:
 
 
 class Example(NamedTuple):
-    """One utterance's features and label, before augmentation."""
+    """One utterance's features and label, before augmentation.
+
+    If cut transforms changed the audio, ``untransformed`` is the utterance as it was.
+    """
 
     features: torch.Tensor
     label: Label
     supervision: SupervisionSegment
+    untransformed: Cut | None = None
 
 
 def seed_step(seed: int, step: int) -> None:
@@ -150,12 +154,18 @@ class GtcDataset(torch.utils.data.Dataset):
     def collated(self, examples: Sequence[Example], faults: UtteranceErrors) -> Batch:
         """Augment and pad the examples' features, and build their frame graphs."""
         names = [example.supervision.id for example in examples]
-        features = [example.features for example in examples]
         try:
             graphs = GraphBatch.join([example.label for example in examples], **self.topology)
         except ValueError as error:
             raise ValueError(f"in the batch of {', '.join(names)} (counted from 0): {error}") from None
+        needed_frames = (graphs.min_frames * self.subsampling).tolist()
+        features = list(map(self._long_enough, examples, needed_frames))
         if self.augmenter is not None:
-            needed_frames = (graphs.min_frames * self.subsampling).tolist()
             features = list(map(self.augmenter, features, needed_frames))
         return Batch(*padded(features or [torch.empty(0, 0)]), graphs, names, faults)
+
+    def _long_enough(self, example: Example, needed_frames: int) -> torch.Tensor:
+        """The example's features, or the untransformed ones if a higher speed has left too few frames for its graph."""
+        if example.untransformed is not None and len(example.features) < needed_frames:
+            return self.front_end(example.untransformed)
+        return example.features

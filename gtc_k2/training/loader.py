@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from lhotse.cut import Cut
 
 from gtc_k2.data.dataset import Batch, Example, GtcDataset, seed_step
+from gtc_k2.data.features.cut_transforms import CutTransforms
 from gtc_k2.data.manifests.corpus import unpacked
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.sampling import BatchPosition
@@ -27,11 +29,15 @@ class BatchSpec(NamedTuple):
 
 @dataclass
 class TrainingBatches(torch.utils.data.Dataset):
-    """A dataset that maps a `BatchSpec` to a `Batch`. It caches up to ``cache_bytes`` of features and labels."""
+    """A dataset that maps a `BatchSpec` to a `Batch`. It caches up to ``cache_bytes`` of features and labels.
+
+    An utterance that the ``transforms`` change is computed afresh, and neither reads nor enters the cache.
+    """
 
     dataset: GtcDataset
     seed: int
     cache_bytes: int
+    transforms: CutTransforms | None = None
 
     def __post_init__(self) -> None:
         self._cache: dict[int, Example] = {}
@@ -41,9 +47,14 @@ class TrainingBatches(torch.utils.data.Dataset):
         examples = []
         faults = []
         try:
-            for index, packed in spec.packed.items():
+            for index, transformed in self._transformed(spec):
+                packed = spec.packed[index]
                 try:
-                    examples.append(self._example(index, packed, spec.step))
+                    if transformed is None:
+                        examples.append(self._example(index, packed, spec.step))
+                    else:
+                        example = self.dataset.example(transformed, spec.step)
+                        examples.append(example._replace(untransformed=unpacked(packed)))
                 except Unusable as fault:
                     faults.append((name_of(unpacked(packed)), fault))
             seed_step(self.seed, spec.number)
@@ -51,6 +62,14 @@ class TrainingBatches(torch.utils.data.Dataset):
         except ValueError as error:
             return error
         return spec.number, spec.position, batch
+
+    def _transformed(self, spec: BatchSpec) -> list[tuple[int, Cut | None]]:
+        """The index of each utterance of the batch, with the utterance itself if the transforms changed it."""
+        indexes = list(spec.packed)
+        if self.transforms is None:
+            return [(index, None) for index in indexes]
+        results = self.transforms([*map(unpacked, spec.packed.values())], self.seed, spec.number)
+        return [(indexes[position], utterance) for position, utterance in results]
 
     def _example(self, index: int, packed: bytes, step: int) -> Example:
         labeller = self.dataset.labeller

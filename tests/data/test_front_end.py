@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import soundfile
-from lhotse import Fbank, FbankConfig, LilcomChunkyWriter, NumpyFilesWriter, Recording
+from lhotse import Fbank, FbankConfig, LilcomChunkyWriter, Mfcc, MfccConfig, NumpyFilesWriter, Recording
 from oracles import assert_close
 from tones import sung
 
@@ -65,9 +65,13 @@ def test_stored_features_stand_in_for_audio_that_has_moved(tmp_path):
         gtc.Filterbanks(24, 8000)(stored)
 
 
-def test_stored_features_of_another_frame_shift_or_rate_are_refused(tmp_path):
+def test_stored_features_of_another_type_frame_shift_or_rate_are_refused(tmp_path):
     cut = sung(tmp_path, "a", "do re")
     with pytest.raises(ValueError, match="utterance a has no audio, and stored features with a frame every 20 ms"):
         FRONT_END(replace(with_features(cut, tmp_path, frame_shift=0.02), recording=None))
+    with NumpyFilesWriter(tmp_path / "cepstra") as storage:
+        cepstra = cut.compute_and_store_features(Mfcc(MfccConfig(sampling_rate=8000, num_ceps=16)), storage)
+    with pytest.raises(ValueError, match="no audio, and stored features of the type kaldi-mfcc"):
+        FRONT_END(cepstra.drop_recording())
     with pytest.raises(WrongSampleRate, match="only features of 16000 Hz audio"):
         FRONT_END(with_features(sung(tmp_path, "b", "do", rate=16000), tmp_path).drop_recording())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import soundfile
 from lhotse import Recording
-from lhotse.cut import Cut
+from lhotse.cut import Cut, MixedCut
 
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.manifests.shar import with_shar_data
@@ -20,7 +21,7 @@ _MISSING_SECONDS = 0.05  # more than a manifest's rounding explains
 def reading(utterance: Cut) -> Iterator[Cut]:
     """Yield the utterance ready to load, and name it if loading fails."""
     try:
-        yield with_shar_data(utterance)
+        yield _loadable(utterance)
     except Unusable:
         raise
     except Exception as error:  # Lhotse's back ends raise exceptions of every type
@@ -31,7 +32,7 @@ def reading(utterance: Cut) -> Iterator[Cut]:
 def samples_of(utterance: Cut, sample_rate: int) -> np.ndarray:
     """The mean of the channels at ``sample_rate``, padded if it is too short for a frame."""
     with reading(utterance) as cut:
-        _check_source(cut)
+        _check_source(cut, name_of(cut))
         if cut.sampling_rate != sample_rate:
             cut = (cut.drop_features() if cut.has_features else cut).resample(sample_rate)
         audio = cut.load_audio()
@@ -42,8 +43,28 @@ def samples_of(utterance: Cut, sample_rate: int) -> np.ndarray:
     return np.pad(samples, (0, missing)) if missing > 0 else samples
 
 
-def _check_source(cut: Cut) -> None:
+def why_unreadable(utterance: Cut) -> str | None:
+    """Why the utterance's audio cannot be loaded, or None if it can."""
+    if not utterance.has_recording:
+        return f"utterance {name_of(utterance)} has no audio"
+    try:
+        samples_of(utterance, utterance.sampling_rate)
+    except Unusable as error:
+        return str(error)
+    return None
+
+
+def _loadable(cut: Cut) -> Cut:
+    """The cut with its Shar data, in each track if it is a mixture."""
+    if isinstance(cut, MixedCut):
+        return replace(cut, tracks=[replace(track, cut=_loadable(track.cut)) for track in cut.tracks])
+    return with_shar_data(cut)
+
+
+def _check_source(cut: Cut, name: str) -> None:
     """Compare the files with the manifest, whose rate Lhotse trusts and whose length it pads or cuts to fit."""
+    for track in cut.tracks if isinstance(cut, MixedCut) else []:
+        _check_source(track.cut, name)
     recording = getattr(cut, "recording", None)
     if recording is None:
         return
@@ -54,8 +75,7 @@ def _check_source(cut: Cut) -> None:
             continue
         if header.samplerate != stated:
             raise WrongSampleRate(
-                f"utterance {name_of(cut)} has the sample rate {stated} in its manifest, but {header.samplerate} in "
-                f"{path}"
+                f"utterance {name} has the sample rate {stated} in its manifest, but {header.samplerate} in {path}"
             )
         is_exact = header.format in ("WAV", "WAVEX", "FLAC") and not recording.transforms
         if is_exact and cut.end > header.duration + _MISSING_SECONDS:

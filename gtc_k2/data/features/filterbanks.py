@@ -1,6 +1,7 @@
 """The front end, which turns a cut into an acoustic model's input: by default, normalised filterbanks."""
 
 import math
+import re
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ FEW_FILTERS = 24  # for a small corpus
 _PIECE_FRAMES = 6000
 _MARGIN_FRAMES = 10
 _QUIET_SHARE = 0.1  # the quietest frames, whose mean is the room tone
+_OTHER_EXTRACTORS = re.compile("mfcc|spectrogram|whisper|librosa|ssl|opensmile")  # in Lhotse's names for them
 
 
 @dataclass
@@ -76,28 +78,34 @@ class Filterbanks:
         try:
             if utterance.has_recording:
                 samples = samples_of(utterance, self.sample_rate)
-                energies = self._from_audio(samples)
+                energies = self.energies(samples)
                 return _normalized(energies, silent_frames(samples, self.sample_rate, len(energies)))
         except UnreadableAudio:
-            if not (utterance.has_features and self._mismatch(utterance) is None):
+            if not (utterance.has_features and self.mismatch(utterance) is None):
                 raise
-        energies = self._stored(utterance)
-        return _normalized(energies, silent_stored_frames(energies))
+        return self.from_stored(self.stored_energies(utterance))
+
+    def from_stored(self, energies: np.ndarray) -> torch.Tensor:
+        """Normalise the log energies that `stored_energies` gave."""
+        return _normalized(energies, silent_stored_frames(energies, self.sample_rate))
 
     def augmentation(self, config: AugmentConfig) -> AugmentConfig:
         """The ``augment`` settings, which apply to filterbanks as they are."""
         return config
 
-    def _mismatch(self, utterance: Cut) -> str | None:
+    def mismatch(self, utterance: Cut) -> str | None:
         """Why the cut's stored features cannot stand for ours."""
         if not utterance.has_features or utterance.num_features != self.filters:
             return f"no stored features of features.filters={self.filters} dimensions"
+        if _OTHER_EXTRACTORS.search(utterance.features_type or ""):
+            return f"stored features of the type {utterance.features_type}, where Kaldi's filterbanks are needed"
         if not math.isclose(utterance.frame_shift, self.frame_seconds, rel_tol=0.01):
             return f"stored features with a frame every {1000 * utterance.frame_shift:g} ms, where 10 ms is needed"
         return None
 
-    def _stored(self, utterance: Cut) -> np.ndarray:
-        if mismatch := self._mismatch(utterance):
+    def stored_energies(self, utterance: Cut) -> np.ndarray:
+        """The cut's stored log energies, as ``[frames, filters]``, before normalisation."""
+        if mismatch := self.mismatch(utterance):
             raise ValueError(f"utterance {name_of(utterance)} has no audio, and {mismatch}")
         if utterance.sampling_rate != self.sample_rate:  # its filters would cover other frequencies
             raise WrongSampleRate(
@@ -110,7 +118,8 @@ class Filterbanks:
                 raise ValueError("it has features that are not finite")
         return energies
 
-    def _from_audio(self, samples: np.ndarray) -> np.ndarray:
+    def energies(self, samples: np.ndarray) -> np.ndarray:
+        """The log energies of ``samples``, as ``[frames, filters]``, before normalisation."""
         # In overlapping pieces, since framing an hour at once takes gigabytes.
         pieces = []
         for first in range(0, len(samples) // self._hop + 1, _PIECE_FRAMES):

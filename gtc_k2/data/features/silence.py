@@ -10,8 +10,12 @@ from scipy.ndimage import binary_dilation
 
 _BLOCK_SECONDS = 0.01
 _MAX_POWER = (2 / 2**15) ** 2  # two steps of 16-bit audio; the quietest block of AN4 has 2.5
-_MAX_LOG_ENERGY = -10.5  # what noise of that power gives in its strongest mel filter
 _BELOW_SPEECH = 10 ** (-35 / 10)  # so that a recording that is faint throughout is not taken for silence
+# Pre-emphasis hides a room's rumble, so features cannot tell a quiet room from white noise of one or two steps.
+_SURELY_SILENT_STEPS = 1.1  # dither has 0.8, and the quietest frame of AN4 looks like 1.2
+_SURELY_SOUNDING_STEPS = 2.5
+_WINDOW_SECONDS = 0.025
+_FBANK_GAIN = 0.33  # of Lhotse's window, pre-emphasis and filters on white noise, measured at 8 to 48 kHz
 
 
 def digital_silence(samples: np.ndarray, sample_rate: int) -> np.ndarray:
@@ -31,10 +35,23 @@ def silent_frames(samples: np.ndarray, sample_rate: int, frames: int) -> np.ndar
     return _widened(digital_silence(samples, sample_rate)[centres])
 
 
-def silent_stored_frames(log_energies: np.ndarray) -> np.ndarray:
+def silent_stored_frames(log_energies: np.ndarray, sample_rate: int) -> np.ndarray:
     """`silent_frames` for ``[frames, filters]`` whose audio is not at hand."""
-    peaks = log_energies.max(1)
-    return _widened(peaks <= min(_MAX_LOG_ENERGY, peaks.max() + math.log(_BELOW_SPEECH)))
+    steps = _noise_steps(log_energies, sample_rate)
+    return _widened(steps <= min(_SURELY_SILENT_STEPS, steps.max() * math.sqrt(_BELOW_SPEECH)))
+
+
+def may_have_silence(log_energies: np.ndarray, sample_rate: int) -> bool:
+    """Whether ``[frames, filters]`` has a frame so faint that its audio may be digital silence."""
+    return bool(_noise_steps(log_energies, sample_rate).min() < _SURELY_SOUNDING_STEPS)
+
+
+def _noise_steps(log_energies: np.ndarray, sample_rate: int) -> np.ndarray:
+    """For each frame, the RMS of white noise that has its energy, in steps of 16-bit audio."""
+    window = int(_WINDOW_SECONDS * sample_rate)
+    fft_size = 1 << (window - 1).bit_length()
+    energy = np.exp(log_energies, dtype=np.float64).sum(1)
+    return 2**15 * np.sqrt(energy / (_FBANK_GAIN * window * fft_size))
 
 
 def _widened(silent: np.ndarray) -> np.ndarray:
