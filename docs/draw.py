@@ -15,7 +15,8 @@ for page in (
 ):
     text = page.read_text(encoding="utf-8")
     names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
+    drawn_part = text[: text.rindex("(images/")]  # later examples may need files
+    exec("\n".join(re.findall(r"```python\n(.*?)```", drawn_part, re.DOTALL)), names)
     for name, ending in re.findall(r"\(images/(\w+)\.(svg|png)\)", text):
         path = DOCS / "images" / f"{name}.{ending}"
         if ending == "svg":

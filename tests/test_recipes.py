@@ -1,8 +1,10 @@
 """The recipes, on miniature corpora in the real ones' layouts."""
 
 import json
+import re
 from pathlib import Path
 
+import pytest
 import soundfile
 from lhotse import CutSet
 from tones import TINY, finished, launch, sung
@@ -53,6 +55,15 @@ def test_the_an4_comparison(tmp_path):
     assert len({log["seen"] for name, log in logs.items() if name != "supervised"}) == 1
     assert len(logs["supervised"]["losses"]) == 60 + 40
     assert len({tuple(logs[name]["losses"]) for name in ["one_best", "gtc", "supervised"]}) == 3
+
+
+@pytest.mark.k2
+def test_the_loop_in_k2s_idiom(tmp_path):
+    output = finished(launch(RECIPES / "an4" / "k2_loop.py", *write_an4(tmp_path)[:2], "--epochs", 4))
+    losses = [*map(float, re.findall(r"epoch \d+: loss (\S+)", output))]
+    assert losses[-1] < losses[0] / 1.5
+    assert "WER: " in output
+    assert "k2 and the fused engine agree" in output
 
 
 def test_librispeech_on_two_processes(tmp_path):

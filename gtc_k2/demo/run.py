@@ -1,4 +1,4 @@
-"""The steps of ``gtc-k2 demo``: synthesise a corpus, self-train on it, and draw a confusion network."""
+"""The steps of ``gtc-k2 demo``: synthesise a corpus, self-train on it, draw a network, and compare with k2."""
 
 import logging
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gtc_k2.config import Config, load_config
 from gtc_k2.data.manifests.io import name_of, stream_utterances
+from gtc_k2.demo.k2_check import compare_with_k2
 from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
 from gtc_k2.files import atomic
 from gtc_k2.plotting import plot_network
@@ -29,7 +30,13 @@ def run_demo(folder: Path, config_files: Sequence[Path], overrides: Sequence[str
     logger.info("The first run pauses for about half a minute in all, to compile the kernels.")
     results = self_train(config, transcribed, untranscribed, test, folder)
     files = f"A confusion network: {_draw_a_network(folder, config)}\nThe report: {folder / REPORT_FILE}"
-    return f"\nOn synthetic speech in unseen voices:\n\n{results_table(results)}\n\n{files}"
+    paragraphs = [
+        "On synthetic speech in unseen voices:",
+        results_table(results),
+        compare_with_k2(folder, config),
+        files,
+    ]
+    return "\n" + "\n\n".join(filter(None, paragraphs))
 
 
 def _draw_a_network(folder: Path, config: Config) -> Path:

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from lhotse import CutSet
 from tones import TINY, command
@@ -92,4 +93,5 @@ def test_the_demo_on_a_few_utterances(tmp_path):
     short = ["training.steps=3", "self_training.seed_steps=3", "max_collapsed_share=1"]
     report = command("demo", "--exp-dir", tmp_path, *short)
     assert all(word in report for word in ["synthetic", "seed", "1-best", "GTC"])
+    assert ("k2's intersect_dense gives the same loss" in report) == bool(find_spec("k2"))
     assert (tmp_path / "network.png").read_bytes().startswith(b"\x89PNG")
