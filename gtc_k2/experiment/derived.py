@@ -34,7 +34,7 @@ _MIN_PRETRAINED_STEPS = 80
 _NEW_LAYER_EPOCHS = 10
 _MIN_NEW_LAYER_STEPS = 500
 # Epochs for a corpus of so many hours. They fall with the square root of the duration.
-_EPOCHS = {"depthwise": (60, 3), "conformer": (70, 100)}
+_EPOCHS = {"depthwise": (65, 3), "conformer": (70, 100)}
 _MAX_EPOCHS = 200
 _RATES = {"conv": 3e-3, "depthwise": 5e-3}
 

@@ -14,7 +14,7 @@ from gtc_k2.errors import NonFiniteLoss, TooFewFrames, UtteranceErrors
 from gtc_k2.experiment.process_group import gradient_group, process_group
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.loss.gtc import gtc_loss
-from gtc_k2.training.optimizers import make_optimizers
+from gtc_k2.training.optimizers.choice import make_optimizers
 
 _FIRST_LOSS_SCALE = 128.0
 _SCALE_GROWTH = 2 ** (1 / 1000)

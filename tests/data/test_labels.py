@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 import sentencepiece
 import torch
-from lhotse import CutSet, validate
+from lhotse import CutSet, SupervisionSegment, validate
 from tones import sung
 
 import gtc_k2 as gtc
@@ -176,3 +176,13 @@ def test_a_sentencepiece_model_with_its_own_blank_keeps_its_ids(tmp_path):
         "re do"
     )
     assert tokenizer.decode(tokenizer.encode("re do")) == "re do"
+
+
+def test_a_graph_with_a_symbol_table_is_stored_by_its_names():
+    tokenizer = gtc.make_tokenizer(gtc.TokenConfig("word"), ["do re mi"])
+    supervision = SupervisionSegment("a", "a", 0, 1)
+    graph = gtc.LabelGraph.from_nbest([[1, 2]], symbols=["<eps>", "re", "do"])
+    label = gtc.Labeller(tokenizer, gtc.LabelConfig())(gtc.with_graph(supervision, graph, tokenizer))
+    assert label.nbest(2)[0][0] == tokenizer.encode("re do")
+    with pytest.raises(ValueError, match="sol"):
+        gtc.with_graph(supervision, gtc.LabelGraph.from_nbest([[1]], symbols=["<eps>", "sol"]), tokenizer)

@@ -5,7 +5,7 @@ import torch
 from tones import assert_identical, run
 
 from gtc_k2.data.manifests.io import read_utterances
-from gtc_k2.training.muon import Muon, orthogonalized
+from gtc_k2.training.optimizers.muon import Muon, orthogonalized
 from gtc_k2.training.step import TrainStep
 
 

@@ -5,7 +5,7 @@ import torch
 from gtc_k2.config import TrainingConfig
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.models.depthwise import DepthwiseModel
-from gtc_k2.training.muon import Muon
+from gtc_k2.training.optimizers.muon import Muon
 
 _NEW_LAYER_RATE = 3e-3  # the peak learning rate of a pretrained model's new output layer
 _MAX_RATE_FACTOR = 30

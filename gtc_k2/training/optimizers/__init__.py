@@ -1,0 +1,1 @@
+"""The optimizers of a train step."""
