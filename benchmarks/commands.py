@@ -17,7 +17,7 @@ from tabulate import tabulate
 WORDS = ["".join(random.Random(number).choices("abcdefghijklmnop", k=4)) for number in range(200)]
 FILES = 100
 # Without the cache, whose size is a setting, and with everything in the process that is measured.
-TRAINING = "training.steps=30 workers=0 features.cache_megabytes=0 max_collapsed_share=1"
+TRAINING = "training.steps=30 model.kind=conv workers=0 features.cache_megabytes=0 max_collapsed_share=1"
 COMMANDS = {
     "--help": "--help",
     "prepare": "prepare table.tsv --output cuts.jsonl.gz",
@@ -25,10 +25,16 @@ COMMANDS = {
     "decode": "decode --model seed --cuts cuts.jsonl.gz --output hypotheses.txt",
     "align": "align --model seed --cuts cuts.jsonl.gz --ctm all.ctm",
     "pseudo-label": "pseudo-label --model seed --cuts cuts.jsonl.gz --output pseudo.jsonl.gz",
+    "pseudo-label --calibrate": "pseudo-label --model seed --cuts cuts.jsonl.gz --output calibrated.jsonl.gz "
+    "--calibrate cuts.jsonl.gz",
     "train on them, 30 steps": f"train --cuts pseudo.jsonl.gz --tokens-from seed --exp-dir student {TRAINING}",
     "report": "report --exp-dir student",
     "score": "score --reference 0.txt --hypothesis 1.txt",
     "graph, three sources": "graph 0.txt 1.txt 2.txt --output all.sau",
+    "graph --cuts, three sources": "graph 0.txt 1.txt 2.txt --cuts cuts.jsonl.gz --output merged.jsonl.gz",
+    "self-train, one relabelling": "self-train --transcribed cuts.jsonl.gz --untranscribed cuts.jsonl.gz "
+    f"--exp-dir all {TRAINING} self_training.seed_steps=30 self_training.relabellings=1 "
+    "self_training.other_teachers=[] self_training.bigram=false",
 }
 
 
@@ -38,8 +44,10 @@ def write_corpus(folder: Path, size: int) -> None:
     for number in range(FILES):
         soundfile.write(folder / f"{number}.wav", np.random.default_rng(number).normal(0, 0.1, 3 * 16000), 16000)
     texts = [rng.choices(WORDS, k=4) for _ in range(size)]
-    rows = (f"u{n}\t{n % FILES}.wav\t{n / size:.7f}\t2.5\t{' '.join(text)}\n" for n, text in enumerate(texts))
-    (folder / "table.tsv").write_text("id\taudio\tstart\tend\ttext\n" + "".join(rows))
+    rows = (
+        f"u{n}\t{n % FILES}.wav\t{n / size:.7f}\t2.5\ts{n // 20}\t{' '.join(text)}\n" for n, text in enumerate(texts)
+    )
+    (folder / "table.tsv").write_text("id\taudio\tstart\tend\tspeaker\ttext\n" + "".join(rows))
     for source in range(3):
         noisy = ([word if rng.random() < 0.8 else rng.choice(WORDS) for word in text] for text in texts)
         (folder / f"{source}.txt").write_text("".join(f"u{n} {' '.join(text)}\n" for n, text in enumerate(noisy)))

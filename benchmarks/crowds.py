@@ -9,7 +9,7 @@ import random
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -91,7 +91,7 @@ def with_interval(differences: np.ndarray) -> str:
     return f"{differences.mean():+.2f} ({low:+.2f} to {high:+.2f})"
 
 
-def true_entries(slots: Sequence[Sequence[str | None]], reference: Sequence[str]) -> list[str | None]:
+def true_entries(slots: Sequence[Collection[str | None]], reference: Sequence[str]) -> list[str | None]:
     """For each slot, the reference's word on the path with the fewest edits, or None where the path skips it."""
     columns = np.arange(len(reference) + 1)
     costs = [columns]
@@ -146,7 +146,7 @@ def compare(folder: Path, part: str, with_peer: bool) -> None:
         for title, column in [("The authors' ROVER", "rover_result"), ("The authors' T5, supervised", "t5_result")]
     }
     baselines = [error_rates(references, texts) for texts in outputs.values()]
-    networks = {}
+    networks: dict[str, Mapping[str, gtc.ConfusionNetwork]] = {}
 
     def merged(title: str, merge: Callable[[], Mapping[str, gtc.ConfusionNetwork]]) -> Callable[[], Texts]:
         return lambda: consensus(networks.setdefault(title, merge()))

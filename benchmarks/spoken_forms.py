@@ -12,7 +12,7 @@ for all numbers and for those that do not end a sentence.
 import json
 import re
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -73,9 +73,9 @@ def said_numbers(folder: Path, call: str, tokens: list[str]) -> tuple[list[Numbe
 
 def probability(readings: list[dict[str, float]], said: str) -> float:
     """The probability of ``said`` as one reading of each word in turn."""
-    rests = Counter({f"{said} ": 1.0})
+    rests = defaultdict(float, {f"{said} ": 1.0})
     for choices in readings:
-        following: Counter[str] = Counter()
+        following: defaultdict[str, float] = defaultdict(float)
         for rest, weight in rests.items():
             for words, share in choices.items():
                 if rest.startswith(prefix := f"{words} ".lstrip()):

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 from lhotse import SupervisionSegment
 
@@ -22,6 +22,7 @@ from gtc_k2.data.manifests.stored_labels import (
     without_tokens,
 )
 from gtc_k2.data.manifests.utterances import WindowPlaceholder
+from gtc_k2.data.merging import source_names
 from gtc_k2.data.spoken_text import TranscriptVerbalizer, on_written_words
 from gtc_k2.errors import BadTranscript, EmptyWindow, Unusable
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
@@ -177,7 +178,11 @@ class Labeller:
         if stored and "alternatives" not in stored:
             return  # a stored graph has no words to spell
         with _naming_utterance(supervision):
-            for transcript in self._transcripts(supervision, stored, _texts(supervision, stored)):
+            if stored:
+                transcripts = list(self._usable_entries(supervision, stored)[1].values())
+            else:
+                transcripts = list(self._transcripts(supervision, stored, [supervision.text]))
+            for transcript in transcripts:
                 for word in likeliest_words(transcript):  # any other reading is there only if it can be spelled
                     self.lexicon.spellings(word)
 
@@ -272,12 +277,32 @@ class Labeller:
     def _merged(
         self, supervision: SupervisionSegment | None, stored: StoredLabels
     ) -> list[int] | LabelGraph | WordGraph:
-        entries = stored["alternatives"]
-        texts = [] if all("tokens" in entry for entry in entries) else [entry["text"] for entry in entries]
-        transcripts = dict(zip(texts, self._transcripts(supervision, stored, texts), strict=True))
+        entries, transcripts = self._usable_entries(supervision, stored)
         return merge_alternatives(
             entries, self.config, self.tokenizer, lambda text: _with_plain_words(transcripts[text]), stored
         )
+
+    def _usable_entries(
+        self, supervision: SupervisionSegment | None, stored: StoredLabels
+    ) -> tuple[list[Alternative], dict[str, Sequence[Piece]]]:
+        """The alternatives, and their transcripts by text unless all have tokens.
+
+        A model's hypotheses that cannot be spelled are left out, as long as the best of some source remains.
+        """
+        entries = stored["alternatives"]
+        if all("tokens" in entry for entry in entries):
+            return entries, {}
+        texts = [entry["text"] for entry in entries]
+        transcripts = dict(zip(texts, self._transcripts(supervision, stored, texts), strict=True))
+        is_usable = [
+            "model" not in entry or all(word in self.lexicon for word in likeliest_words(transcripts[entry["text"]]))
+            for entry in entries
+        ]
+        names = source_names(entries)
+        if all(is_usable) or not any(is_usable[names.index(name)] for name in names):
+            return entries, transcripts
+        usable = list(compress(entries, is_usable))
+        return usable, {entry["text"]: transcripts[entry["text"]] for entry in usable}
 
 
 def _texts(supervision: SupervisionSegment, stored: StoredLabels) -> list[str]:

@@ -156,7 +156,7 @@ def main(
     seed = f"hf:{config.model.pretrained.removeprefix('hf:')}"
     transcribed, test = split(corpus_dir, exp_dir / "audio", held_out, subset)
     audio = [cut.map_supervisions(lambda supervision: replace(supervision, text=None)) for cut in transcribed]
-    steps = max(1, round(EPOCHS * sum(cut.duration for cut in audio) / config.training.batch_seconds))
+    steps = max(1, round(EPOCHS * sum(cut.duration for cut in audio) / config.training.step_seconds()))
     config.training.steps = config.training.steps or steps
     config.features.cache_dir = config.features.cache_dir or str(exp_dir / "cache")
     inputs = {"the training data": gtc.Corpus(transcribed), "the test data": gtc.Corpus(test)}

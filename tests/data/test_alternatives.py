@@ -135,3 +135,14 @@ def test_the_student_finds_its_own_hypotheses_but_not_the_truth(corpus, teacher,
     gtc.train(config, with_second_source(lambda s: hypotheses[s.id]), tmp_path, start_from=student)
     assert "source 2 is left out" in caplog.text
     assert "source 1" not in caplog.text
+
+
+def test_a_hypothesis_that_cannot_be_spelled_does_not_cost_the_utterance():
+    tokenizer = gtc.make_tokenizer(gtc.TokenConfig("char"), ["do re"])
+    labeller = gtc.Labeller(tokenizer, gtc.LabelConfig())
+    foreign = gtc.with_source(SupervisionSegment("a", "a", 0, 1), "do 大", name="whisper", model="whisper")
+    with pytest.raises(ValueError, match="大"):
+        labeller.check(foreign)
+    both = gtc.with_source(foreign, "do re", name="parakeet", model="parakeet")
+    labeller.check(both)
+    assert [tokens for tokens, _ in labeller(both).nbest(5)] == [tokenizer.encode("do re")]

@@ -85,6 +85,20 @@ def test_relabelling_drops_other_teachers_that_disagree(corpus, tmp_path, other_
     assert first[0]["score"] != last[0]["score"]
 
 
+@pytest.mark.parametrize("tokens", ["char", "sentencepiece"])
+def test_calibrated_relabelling_teaches_characters_and_pieces(corpus, tmp_path, tokens):
+    parts = [read_utterances(corpus / f"{part}.jsonl.gz") for part in ["transcribed", "untranscribed", "test"]]
+    settings = [f"tokens.kind={tokens}", "self_training={seed_steps: 200, relabellings: 3}", "training.steps=60"]
+    stages = SelfTraining(gtc.load_config([], [*TINY, *settings]), *map(Corpus, parts[:2]), tmp_path)
+    assert stages.scored("gtc", stages.students()["gtc"], Corpus(parts[2]), gtc.SearchConfig()).rate < 30
+    plain, calibrated = (
+        alternatives_of(read_utterances(tmp_path / name)[0].supervisions[0])
+        for name in ("pseudo_labels.jsonl.gz", "gtc/labels-00.jsonl.gz")
+    )
+    assert {entry["text"] for entry in plain} == {entry["text"] for entry in calibrated}
+    assert [entry["score"] for entry in plain] != [entry["score"] for entry in calibrated]
+
+
 @pytest.mark.parametrize(("text", "differs"), [("do re mi fa", False), ("fa fa fa fa fa fa fa fa", True)])
 def test_default_teachers_are_left_out_where_the_text_differs(corpus, tmp_path, text, differs):
     transcribed = read_utterances(corpus / "transcribed.jsonl.gz")

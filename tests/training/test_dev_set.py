@@ -11,6 +11,7 @@ from tones import TINY, assert_identical, command, finished, launch, stored_weig
 import gtc_k2 as gtc
 from gtc_k2.data.manifests.io import read_utterances
 from gtc_k2.training.dev_set import DevSet
+from gtc_k2.training.held_out import errors_on
 from gtc_k2.training.step import TrainStep
 
 SHORT = [*TINY, "training.steps=40", "training.save_every=7"]
@@ -87,3 +88,12 @@ def test_self_training_scores_every_model_under_torchrun(corpus, tmp_path):
     finished(launch("self-train", *arguments, *settings, processes=2))
     for stage in "seed", "gtc":
         assert json.loads((tmp_path / stage / "training.json").read_text())["chosen"]["wer"] < 50
+
+
+def test_written_references_are_scored_by_their_spoken_forms(corpus, teacher):
+    cuts = read_utterances(corpus / "test.jsonl.gz")
+    texts = gtc.reference_texts(cuts)
+    written = [cut.map_supervisions(lambda s: replace(s, text=f"{s.text.capitalize()}.")) for cut in cuts]
+    tokenizer = gtc.load_tokenizer(teacher)
+    assert errors_on(gtc.Corpus(written), texts, tokenizer, gtc.load_config()).rate == 0
+    assert errors_on(gtc.Corpus(written), texts, tokenizer, gtc.load_config([], ["labels.verbalize=false"])).rate > 40

@@ -193,11 +193,11 @@ def test_collapsed_pseudo_labels_stop_the_run(corpus, tmp_path, monkeypatch, tok
         self_train(load_config([], [*TINY, "self_training.seed_steps=1"]), cuts[:8], cuts[8:], cuts[:2], tmp_path)
 
 
-def test_pseudo_labels_of_another_tokenizer_or_version_are_refused(corpus, teacher, tmp_path):
+def test_pseudo_labels_of_another_tokenizer_are_spelled_again_and_a_later_version_is_refused(corpus, teacher, tmp_path):
     command("pseudo-label", "--model", teacher, "--cuts", corpus / "test.jsonl.gz", "--output", tmp_path / "p.jsonl")
     pseudo = read_utterances(tmp_path / "p.jsonl")
-    with pytest.raises(ValueError, match="another tokenizer"):
-        run(pseudo, tmp_path / "exp", tokenizer=make_tokenizer(TokenConfig("char"), ["do re mi fa"]))
+    letters = make_tokenizer(TokenConfig("char"), ["do re mi fa"])
+    assert run(pseudo, tmp_path / "letters", "training.steps=4", tokenizer=letters)[1]["skipped"] == {}
     later = pseudo[0].map_supervisions(
         lambda supervision: replace(supervision, custom={"gtc": supervision.gtc | {"version": 3}})
     )

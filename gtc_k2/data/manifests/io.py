@@ -89,8 +89,9 @@ def with_supervision(utterance: Cut, supervision: SupervisionSegment) -> Cut:
 
 
 def name_of(utterance: Cut) -> str:
-    """An utterance's id, which is its supervision's."""
-    return supervision_of(utterance).id
+    """An utterance's id, which is its supervision's. A front end may also get any other cut, which has its own."""
+    supervisions = utterance.supervisions
+    return supervisions[0].id if len(supervisions) == 1 else utterance.id
 
 
 def check_manifest_name(path: AnyPath) -> None:
