@@ -60,6 +60,7 @@ class Config:
     seed: int = bounded(0, 0, 2**31)
     engine: str = one_of("auto", "fused", "cuda", "k2")
     device: str = "auto"
+    inference_precision: str = one_of("auto", "float32", "bfloat16")
     workers: int = bounded(1, 0)
     threads: int | None = bounded(None, 1)
     max_skipped_share: float = bounded(MAX_SKIPPED_SHARE, 0, 1)

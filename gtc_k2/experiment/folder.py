@@ -35,6 +35,7 @@ RunInput = Corpus | list[Corpus] | str | float | list[str] | Mapping[str, object
 # These settings may change between attempts, since they do not change what a run computes.
 _FREE_SETTINGS = (
     "device",
+    "inference_precision",
     "workers",
     "threads",
     "max_skipped_share",

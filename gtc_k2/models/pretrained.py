@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from gtc_k2.models.gaps import gap_logits, outside_gaps, with_gaps
+from gtc_k2.models.precision import computing_in
 
 # In these, an encoder layer needs nothing but the layer below, so the lower ones can be run once and cached.
 _SEPARABLE = {"wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat"}
@@ -34,8 +35,8 @@ def freeze(hf_model: Any, train_layers: int | None) -> list[str] | None:
     layers = encoder_layers(hf_model)
     if train_layers > len(layers):
         raise ValueError(f"model.train_layers is {train_layers}, but the model has {len(layers)} layers")
-    head = [module for module in hf_model.children() if isinstance(module, (nn.Dropout, nn.Linear, nn.Conv1d))]
-    trained = [*layers[len(layers) - train_layers :], *head]
+    dropout = [module for module in hf_model.children() if isinstance(module, nn.Dropout)]
+    trained = [*layers[len(layers) - train_layers :], *dropout, *_output_layers(hf_model)]
     hf_model.requires_grad_(False)
     for module in trained:
         module.requires_grad_(True)
@@ -51,6 +52,10 @@ def encoder_layers(hf_model: Any) -> nn.ModuleList:
     if not stacks:
         raise ValueError(f"model.train_layers cannot find the layers of a {hf_model.config.model_type} model")
     return stacks[0]
+
+
+def _output_layers(hf_model: Any) -> list[nn.Module]:
+    return [module for module in hf_model.children() if isinstance(module, (nn.Linear, nn.Conv1d))]
 
 
 def is_separable(hf_model: Any) -> bool:
@@ -92,10 +97,14 @@ class WholeModel(nn.Module):
     """A whole Hugging Face model. It takes the feature extractor's output, a waveform being ``[samples, 1]``.
 
     Most families take one utterance at a time, since they are affected by padding, even when it is masked.
+    Outside training, it computes in ``dtype``.
     """
 
-    def __init__(self, hf_model: Any, columns: list[int], layout: InputLayout, trained: list[str] | None) -> None:
+    def __init__(
+        self, hf_model: Any, columns: list[int], layout: InputLayout, trained: list[str] | None, dtype: torch.dtype
+    ) -> None:
         super().__init__()
+        self._dtype = dtype
         self.network = hf_model  # this name is a part of the keys in checkpoints
         self.columns = columns
         self.subsampling = layout.subsampling
@@ -115,8 +124,10 @@ class WholeModel(nn.Module):
         """Padded ``[batch, frames, size]`` to ``[batch, fewer frames, classes]`` logits and lengths."""
         items = [item[:length] for item, length in zip(features, lengths.tolist(), strict=True)]
         visible = [*map(outside_gaps, items)]
-        outputs = self._logits([item[mask] for item, mask in zip(items, visible, strict=True)])
-        outputs = (output[:, self.columns] for output in outputs)
+        inputs = [item[mask] for item, mask in zip(items, visible, strict=True)]
+        dtype = torch.float32 if self.training else self._dtype
+        with computing_in(dtype, self.network.device, _output_layers(self.network)):
+            outputs = [output[:, self.columns] for output in self._logits(inputs)]
         logits = [
             with_gaps(output, mask, self.subsampling, gap_logits(output))
             for output, mask in zip(outputs, visible, strict=True)
@@ -157,8 +168,9 @@ class TopLayers(nn.Module):
 
     subsampling = 1
 
-    def __init__(self, hf_model: Any, columns: list[int], count: int) -> None:
+    def __init__(self, hf_model: Any, columns: list[int], count: int, dtype: torch.dtype) -> None:
         super().__init__()
+        self._dtype = dtype
         layers = encoder_layers(hf_model)
         self.columns = columns
         self.layers = layers[len(layers) - count :]
@@ -174,9 +186,10 @@ class TopLayers(nn.Module):
         masked = padding | gaps
         masked &= ~masked.all(1, keepdim=True)  # attention to nothing would give NaN
         mask = hidden.new_zeros(masked.shape).masked_fill(masked, -torch.inf)[:, None, None]
-        for layer in self.layers:
-            hidden = layer(hidden, attention_mask=mask.expand(-1, -1, hidden.shape[1], -1))
-            hidden = hidden[0] if isinstance(hidden, tuple) else hidden
+        with computing_in(torch.float32 if self.training else self._dtype, hidden.device):
+            for layer in self.layers:
+                hidden = layer(hidden, attention_mask=mask.expand(-1, -1, hidden.shape[1], -1))
+                hidden = hidden[0] if isinstance(hidden, tuple) else hidden
         logits = self.head(hidden)[:, :, self.columns]
         return torch.where(gaps[:, :, None], gap_logits(logits), logits), lengths
 
@@ -185,7 +198,9 @@ class _ReachedTopLayers(Exception):
     """Carries the input of the first layer that is trained out of the forward pass."""
 
 
-def lower_layers(hf_model: Any, layout: InputLayout, count: int, waveform: torch.Tensor) -> torch.Tensor:
+def lower_layers(
+    hf_model: Any, layout: InputLayout, count: int, waveform: torch.Tensor, dtype: torch.dtype
+) -> torch.Tensor:
     """``[frames, width]``: what enters the top ``count`` layers."""
 
     def stop(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> None:
@@ -193,7 +208,7 @@ def lower_layers(hf_model: Any, layout: InputLayout, count: int, waveform: torch
 
     hook = (encoder_layers(hf_model)[-count] if count else hf_model.dropout).register_forward_pre_hook(stop)
     try:
-        with torch.no_grad():
+        with torch.no_grad(), computing_in(dtype, hf_model.device):
             utterance_logits(hf_model, layout, waveform)
     except _ReachedTopLayers as reached:
         return reached.args[0]

@@ -100,13 +100,20 @@ class FrozenLayersFrontEnd(ExtractorFrontEnd):
     runs_in_workers = False  # a loader worker has one thread and no GPU
 
     def __init__(
-        self, extractor: Any, hf_model: Any, layout: InputLayout, top_layers: int, cache_dir: str | None
+        self,
+        extractor: Any,
+        hf_model: Any,
+        layout: InputLayout,
+        top_layers: int,
+        cache_dir: str | None,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__(extractor)
         self._hf_model = hf_model
         self._layout = layout
         self._top_layers = top_layers
         self._cache_dir = cache_dir
+        self._dtype = dtype
         parameters = hf_model.named_parameters()
         frozen = [weight for name, weight in parameters if not weight.requires_grad and "masked" not in name]
         self.identity = f"{self.identity} {weights_digest(frozen)}"
@@ -121,12 +128,12 @@ class FrozenLayersFrontEnd(ExtractorFrontEnd):
     def _cached_hidden_states(self, waveform: torch.Tensor) -> torch.Tensor:
         if self._cache_dir is None:
             return self._hidden_states(waveform)
-        key = hashlib.sha256(str(self.identity).encode() + waveform.numpy().tobytes()).hexdigest()[:32]
+        key = hashlib.sha256(f"{self.identity} {self._dtype}".encode() + waveform.numpy().tobytes()).hexdigest()[:32]
         path = Path(self._cache_dir, key[:2], f"{key}.safetensors")
         if not path.exists():
             save_tensors(path, {"hidden": self._hidden_states(waveform)}, {})
         return load_tensors(path)[0]["hidden"]
 
     def _hidden_states(self, waveform: torch.Tensor) -> torch.Tensor:
-        hidden = lower_layers(self._hf_model, self._layout, self._top_layers, waveform).cpu()
+        hidden = lower_layers(self._hf_model, self._layout, self._top_layers, waveform, self._dtype).cpu()
         return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden

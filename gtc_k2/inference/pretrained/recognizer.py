@@ -21,6 +21,7 @@ from gtc_k2.inference.pretrained.vocabulary import (
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.models.hub import adapter_file, from_pretrained, has_weights, is_seq2seq, json_file, load_model, model_file
+from gtc_k2.models.precision import inference_dtype
 from gtc_k2.models.pretrained import (
     InputLayout,
     TopLayers,
@@ -92,10 +93,12 @@ def load_pretrained(name: str, config: Config, tokenizer: Tokenizer | None = Non
     front_end = parts.front_end
     layout = measure_layout(hf_model, front_end.input_shape, *front_end.probes)
     _log_choices(name, parts, tokenizer, front_end.frame_seconds * layout.subsampling)
-    model: torch.nn.Module = WholeModel(hf_model, columns, layout, trained_modules)
+    dtype = inference_dtype(hf_model, config.inference_precision)
+    model: torch.nn.Module = WholeModel(hf_model, columns, layout, trained_modules, dtype)
     if train_layers is not None and is_separable(hf_model):
-        front_end = FrozenLayersFrontEnd(parts.extractor, hf_model, layout, train_layers, config.features.cache_dir)
-        model = TopLayers(hf_model, columns, train_layers)
+        cache_dir = config.features.cache_dir
+        front_end = FrozenLayersFrontEnd(parts.extractor, hf_model, layout, train_layers, cache_dir, dtype)
+        model = TopLayers(hf_model, columns, train_layers, dtype)
     has_new_vocabulary = parts.hf_tokenizer is None
     processors = (parts.extractor, decoding_tokenizer(tokenizer) if has_new_vocabulary else parts.hf_tokenizer)
     return PretrainedRecognizer(

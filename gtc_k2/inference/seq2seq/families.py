@@ -51,7 +51,8 @@ class Family:
         return Prompted(decoder.step(start), [0.0] * utterances)
 
     def _inputs(self, samples: np.ndarray) -> torch.Tensor:
-        batch = self.extractor(samples, sampling_rate=self.extractor.sampling_rate, return_tensors="pt")
+        with torch.autocast("cpu", enabled=False):  # Whisper's filterbank is a matrix product too
+            batch = self.extractor(samples, sampling_rate=self.extractor.sampling_rate, return_tensors="pt")
         return batch[self.hf_model.main_input_name].to(self.hf_model.device, self.hf_model.dtype)
 
     def _control_tokens(self) -> range:

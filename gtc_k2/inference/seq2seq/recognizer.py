@@ -25,6 +25,7 @@ from gtc_k2.inference.seq2seq.families import FAMILIES, Family, Whisper
 from gtc_k2.inference.seq2seq.guards import is_steady, max_tokens
 from gtc_k2.inference.seq2seq.search import AttentionDecoder, attention_search
 from gtc_k2.models.hub import from_pretrained, json_file, load_model, pretrained_digest
+from gtc_k2.models.precision import computing_in, inference_dtype
 from gtc_k2.skipping import Skipped
 from gtc_k2.text.words import split_words
 
@@ -65,6 +66,7 @@ class Seq2SeqRecognizer:
 
     _family: Family
     _digest: str
+    _encoder_dtype: torch.dtype
     origin: Source = field(default_factory=Source)
 
     def digest(self) -> str:
@@ -101,7 +103,9 @@ class Seq2SeqRecognizer:
             return results
         shortest = int(_SHORTEST_SECONDS * rate)
         inputs = [np.pad(windows[index], (0, max(shortest - len(windows[index]), 0))) for index in sounding]
-        decoder = AttentionDecoder(family.hf_model, [family.encode(samples, config.exact) for samples in inputs])
+        with computing_in(self._encoder_dtype, family.hf_model.device):
+            encodings = [family.encode(samples, config.exact) for samples in inputs]
+        decoder = AttentionDecoder(family.hf_model, encodings)
         logits, no_speech = family.prompt(decoder, [languages[index] for index in sounding])
         limits = [min(max_tokens(len(samples) / rate), family.max_tokens) for samples in inputs]
         beam = 1 if config.method == "greedy" else min(config.beam, max(config.nbest, _MIN_BEAM))
@@ -142,7 +146,8 @@ def load_seq2seq(name: str, config: Config) -> Seq2SeqRecognizer:
     if is_multilingual and config.model.language is None:
         message = "%s guesses the language where a supervision states none; set model.language if it is known"
         logger.warning(message, name)
-    return Seq2SeqRecognizer(family, f"{pretrained_digest(name)} {family.language_token}")
+    digest = f"{pretrained_digest(name)} {family.language_token}"
+    return Seq2SeqRecognizer(family, digest, inference_dtype(hf_model, config.inference_precision))
 
 
 def split_at_pauses(samples: np.ndarray, sample_rate: int, seconds: int) -> list[np.ndarray]:

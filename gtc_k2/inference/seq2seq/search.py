@@ -40,8 +40,9 @@ class AttentionDecoder:
 
     def __init__(self, hf_model: Any, encodings: Sequence[Encoding]) -> None:
         self._hf_model = hf_model
-        self._states = nn.utils.rnn.pad_sequence([encoding.states for encoding in encodings], True)
-        self._bias = nn.utils.rnn.pad_sequence([encoding.log_counts for encoding in encodings], True, -torch.inf)
+        self._states = nn.utils.rnn.pad_sequence([encoding.states for encoding in encodings], True).float()
+        log_counts = [encoding.log_counts.float() for encoding in encodings]
+        self._bias = nn.utils.rnn.pad_sequence(log_counts, True, -torch.inf)
         self._cache: Any = None
         self._cache_key = "cache" if "cache" in inspect.signature(hf_model.forward).parameters else "past_key_values"
 

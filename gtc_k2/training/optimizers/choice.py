@@ -1,5 +1,7 @@
 """Which optimizer updates which weights."""
 
+from typing import Any
+
 import torch
 
 from gtc_k2.config import TrainingConfig
@@ -25,8 +27,11 @@ def make_optimizers(recognizer: Recognizer, config: TrainingConfig) -> dict[str,
     if recognizer.new_weights:  # while it is random, a new output layer spoils the features below it
         factor = _NEW_LAYER_RATE / (config.learning_rate or _NEW_LAYER_RATE)
         groups.append({"params": recognizer.new_weights, "rate_factor": min(max(factor, 1), _MAX_RATE_FACTOR)})
+    # On a CPU, the unfused update of a large model takes a fifth of a step. Torch fuses it there from 2.4 on.
+    is_fused = bool(recognizer.config.pretrained) and torch.__version__ >= "2.4"
+    method: dict[str, Any] = {"fused" if is_fused else "foreach": True}
     optimizers: dict[str, torch.optim.Optimizer] = {
-        "optimizer": torch.optim.AdamW(groups, weight_decay=decay, foreach=True)
+        "optimizer": torch.optim.AdamW(groups, weight_decay=decay, **method)
     }
     if matrices:
         optimizers["muon"] = Muon(matrices, decay)
