@@ -28,6 +28,7 @@ from gtc_k2.errors import BadTranscript, EmptyWindow, Unusable
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.graphs.builders.lexicon import Lexicon
 from gtc_k2.graphs.builders.partial import Schedule, flawed, missing_tokens, unknown_ends
 from gtc_k2.graphs.builders.transduction import WordSpan
 from gtc_k2.graphs.builders.word_graph import WordGraph, written_spans
@@ -101,15 +102,20 @@ def _pieces(text: str, markup: bool | None, star_by_default: bool) -> list[str |
 
 
 class Labeller:
-    """Makes each supervision's label: a token list or a graph, in a form that `GraphBatch.join` and the loss take."""
+    """Makes each supervision's label: a token list or a graph, in a form that `GraphBatch.join` and the loss take.
 
-    def __init__(self, tokenizer: Tokenizer, config: LabelConfig) -> None:
+    A ``lexicon`` spells the words in place of the tokenizer, or of the file that ``config`` names.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, config: LabelConfig, lexicon: Lexicon | None = None) -> None:
         if config.lexicon is not None and tokenizer.kind not in ("word", "pretrained"):
             raise ValueError("labels.lexicon makes each of its units a token, so it needs tokens.kind=word")
         self.tokenizer = tokenizer
         self.config = config.resolved()
         self._open_lexicon = OpenLexicon(tokenizer, config.segmentations)
-        self.lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
+        if lexicon is None:
+            lexicon = pronunciation_lexicon(config.lexicon, tokenizer) if config.lexicon else self._open_lexicon
+        self.lexicon = lexicon
         self._penalty = config.penalty or _PENALTIES[config.flaws]
         self._insertion_penalty = config.insertion_penalty or _INSERTION_PENALTY
         # Without a separator, spelling character by character changes no token.
@@ -162,6 +168,10 @@ class Labeller:
         else:
             spans = self._open_lexicon.word_spans(None, tokens)
         return on_written_words(spans, transcripts) if is_spoken else spans
+
+    def transcript(self, supervision: SupervisionSegment, text: str) -> Sequence[Piece]:
+        """The words and marks of a text of the supervision, in their spoken forms if the vocabulary needs those."""
+        return self._transcripts(supervision, field_of(supervision), [text])[0]
 
     def usual_tokens(self, supervision: SupervisionSegment) -> list[int]:
         """The tokens of the first typed transcript's words, each in its likeliest reading and spelling."""
