@@ -10,12 +10,16 @@ from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """A token sequence and its log probability. Under a `Grammar`, also its words and their part of the score."""
+    """A token sequence and its log probability. Under a `Grammar`, also its words and their part of the score.
+
+    From `transducer_search`, ``frames`` has the frame at which each token was emitted.
+    """
 
     tokens: list[int]
     score: float
     words: list[str] | None = None
     grammar_score: float = 0.0
+    frames: list[int] | None = None
 
 
 def search_inputs(

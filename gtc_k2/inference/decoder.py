@@ -53,7 +53,7 @@ class Decoder:
                 beam_search,
                 beam=config.beam,
                 nbest=min(nbest, config.beam),
-                grammar=self._grammar,
+                grammar=self.grammar,
                 margin=config.margin or math.inf,
                 exact=config.exact,
                 merge_repeated=self._merge_repeated,
@@ -62,7 +62,7 @@ class Decoder:
             self._search = partial(self._lattice_decoder().search, nbest=nbest)
 
     @cached_property
-    def _grammar(self) -> Grammar | None:
+    def grammar(self) -> Grammar | None:
         """The grammar, which a search over ``HLG.pt`` reads only to score texts."""
         return make_grammar(self.tokenizer, self._config)
 
@@ -78,7 +78,7 @@ class Decoder:
         lang = _lang(self.tokenizer, config)
         if lang is not None and lang.has_hlg:
             return decoder(lang, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
-        return decoder(self._grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}))
+        return decoder(self.grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}))
 
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
         """Each utterance's hypotheses. Where a grammar leaves none, the greedy one stands in, with a warning."""
@@ -97,10 +97,14 @@ class Decoder:
         fallbacks = self._greedy(log_probs, lengths)
         return [hypotheses or fallback for hypotheses, fallback in zip(nbest_lists, fallbacks, strict=True)]
 
+    def log_probs_along(self, outputs: torch.Tensor, hypothesis: Hypothesis) -> torch.Tensor:
+        """One utterance's ``[frames, classes]`` log probabilities. A transducer's depend on the hypothesis."""
+        return outputs
+
     def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
         """The exact score of each text under ``[frames, classes]``, or -inf if this decoder cannot produce it."""
         spelled: dict[int, tuple[Label, float]] = {}  # each text's tokens, and its score in the grammar
-        grammar = self._grammar  # a faulty file is an error, unlike a text that cannot be spelled
+        grammar = self.grammar  # a faulty file is an error, unlike a text that cannot be spelled
         for index, text in enumerate(texts):
             with suppress(ValueError):
                 if grammar is None:
@@ -117,7 +121,7 @@ class Decoder:
 
     @cached_property
     def _words_by_units(self) -> dict[tuple[str, ...], str]:
-        return {tuple(split_units(word)): word for word in (self._grammar.words if self._grammar else []) if word}
+        return {tuple(split_units(word)): word for word in (self.grammar.words if self.grammar else []) if word}
 
     def _split_into_words(self, text: str) -> list[str]:
         """The grammar's words in ``text``.

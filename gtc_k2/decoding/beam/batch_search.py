@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gtc_k2.decoding.beam.prefix_tree import LM_STATE, PARENT, STEP, WORD_NODE, PrefixTree, branch_gain, field
-from gtc_k2.decoding.beam.prefixes import INVALID, Options, search
+from gtc_k2.decoding.beam.prefixes import INVALID, Beam, Options, search
 from gtc_k2.decoding.grammar import WordTree
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.lm.back_off import END, next_word
@@ -29,6 +29,7 @@ class NBestArrays(NamedTuple):
     sizes: np.ndarray  # [batch, nbest]
     scores: np.ndarray  # [batch, nbest]
     grammar_scores: np.ndarray  # [batch, nbest]
+    prefixes: np.ndarray  # [batch, nbest], nodes of the tree
     steps: np.ndarray  # [batch, nbest, frames + 1]: the prefix's steps, and then its ending's last step
 
 
@@ -64,13 +65,18 @@ def _search_items(
             return
         item = utterances.order[task]
         tree, beam, size = search(utterances.scores[item][: utterances.lengths[item]], options, words)
-        results.counts[item] = INVALID
-        if size == INVALID:
-            continue
-        endings = _Endings(beam.prefixes[:size], beam.totals[:size], np.zeros(size), full(size, -1))
-        if words is not None:
-            endings = _sentence_endings(words, tree, endings.prefixes, endings.scores)
-        results.counts[item] = _write_best(tree, endings, results, item)
+        results.counts[item] = INVALID if size == INVALID else write_nbest(tree, beam, size, words, results, item)
+
+
+@helper
+def write_nbest(
+    tree: PrefixTree, beam: Beam, size: int, words: WordTree | None, results: NBestArrays, item: int
+) -> int:
+    """Write the best hypotheses of the last beam of ``item``, and return their number."""
+    endings = _Endings(beam.prefixes[:size], beam.totals[:size], np.zeros(size), full(size, -1))
+    if words is not None:
+        endings = _sentence_endings(words, tree, endings.prefixes, endings.scores)
+    return _write_best(tree, endings, results, item)
 
 
 @helper
@@ -104,7 +110,6 @@ def _sentence_endings(words: WordTree, tree: PrefixTree, prefixes: np.ndarray, t
 
 @helper
 def _write_best(tree: PrefixTree, endings: _Endings, results: NBestArrays, item: int) -> int:
-    """Write the best hypotheses of ``item``, and return their number."""
     most = min(len(endings.prefixes), results.scores.shape[1])
     for rank in range(most):
         best = endings.scores.argmax()
@@ -123,6 +128,7 @@ def _write_best(tree: PrefixTree, endings: _Endings, results: NBestArrays, item:
             node = field(tree, node, PARENT)
         results.steps[item, rank, length] = endings.last_steps[best]
         results.sizes[item, rank] = length
+        results.prefixes[item, rank] = endings.prefixes[best]
         results.scores[item, rank] = endings.scores[best]
         results.grammar_scores[item, rank] = gain
         endings.scores[best] = -np.inf

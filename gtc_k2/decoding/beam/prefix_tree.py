@@ -13,21 +13,21 @@ from gtc_k2.lm.intersection import NO_WORD
 from gtc_k2.native.jit import helper, inlined, wide
 
 # A node's fields. WORD_NODE is its place in the WordTree, and BEAM_INDEX is -1 outside the beam.
-_FIELDS = 8
-PARENT, STEP, TOKEN, WORD_NODE, LM_STATE, BEAM_INDEX, _FIRST_CHILD, _NEXT_SIBLING = range(_FIELDS)
+FIELDS = 8
+PARENT, STEP, TOKEN, WORD_NODE, LM_STATE, BEAM_INDEX, _FIRST_CHILD, _NEXT_SIBLING = range(FIELDS)
 
 
 class PrefixTree(NamedTuple):
     """The nodes of the tree. Node 0 is the empty prefix."""
 
-    fields: np.ndarray  # [nodes * _FIELDS], so that a node's fields share a cache line
+    fields: np.ndarray  # [nodes * FIELDS], so that a node's fields share a cache line
     gains: np.ndarray  # [nodes], the grammar's score of the last step
 
 
 @helper
 def new_tree(capacity: int, words: WordTree | None) -> PrefixTree:
     """A tree of the empty prefix, which is in the beam, with room for ``capacity`` nodes."""
-    fields = np.empty(capacity * _FIELDS, np.int32)
+    fields = np.empty(capacity * FIELDS, np.int32)
     fields[PARENT] = fields[TOKEN] = fields[_FIRST_CHILD] = -1
     fields[BEAM_INDEX] = fields[WORD_NODE] = 0
     if words is not None:
@@ -38,13 +38,13 @@ def new_tree(capacity: int, words: WordTree | None) -> PrefixTree:
 @inlined
 def field(tree: PrefixTree, node: int, which: int) -> int:
     """One field of a node."""
-    return wide(tree.fields[np.uint64(node * _FIELDS + which)])
+    return wide(tree.fields[np.uint64(node * FIELDS + which)])
 
 
 @inlined
 def set_field(tree: PrefixTree, node: int, which: int, value: int) -> None:
     """Write one field of a node."""
-    tree.fields[np.uint64(node * _FIELDS + which)] = value
+    tree.fields[np.uint64(node * FIELDS + which)] = value
 
 
 @inlined

@@ -69,7 +69,7 @@ class Beam(NamedTuple):
     steps_in_beam: np.ndarray  # bit `step % 64` is set if that step may lead to another prefix of the beam
 
 
-class _Search(NamedTuple):
+class SearchState(NamedTuple):
     """What lasts from frame to frame. The grammar is passed beside it, since Numba prunes on arguments alone."""
 
     options: Options
@@ -94,12 +94,18 @@ def search(scores: np.ndarray, options: Options, words: WordTree | None) -> tupl
     tree = new_tree(len(scores) * width + 1, words)
     beam = Beam(full(width, 0), np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width, np.int64))
     beam.p_non_blank[0] = -np.inf
-    state = _Search(options, tree, beam, empty_candidates(_CANDIDATES_PER_PREFIX * width), full(scores.shape[1] + 1, 0))
+    state = SearchState(options, tree, beam, *work_space(width, scores.shape[1]))
     return tree, beam, _search_frames(state, words, scores)
 
 
+@helper
+def work_space(width: int, classes: int) -> tuple[Candidates, np.ndarray]:
+    """The last two fields of a `SearchState`, which hold nothing between frames."""
+    return empty_candidates(_CANDIDATES_PER_PREFIX * width), full(classes + 1, 0)
+
+
 @inlined
-def _search_frames(state: _Search, words: WordTree | None, scores: np.ndarray) -> int:
+def _search_frames(state: SearchState, words: WordTree | None, scores: np.ndarray) -> int:
     size = nodes = 1
     best = 0.0
     for time in range(len(scores)):
@@ -107,16 +113,19 @@ def _search_frames(state: _Search, words: WordTree | None, scores: np.ndarray) -
         best_token = best_token_score(frame, state.options.blank)
         if math.isnan(best_token):
             return INVALID
-        pruning = _carry_over(state, frame, size)
-        pruning = _extend_beam(state, words, frame, size, best, best_token, pruning)
-        size, nodes = _replace_beam(state, words, size, nodes, pruning)
+        pruning = carry_over(state, frame, None, size)
+        pruning = extend_beam(state, words, frame, (0, size), best, best_token, pruning)
+        size, nodes = replace_beam(state, words, size, nodes, pruning)
         best = pruning.best
     return size
 
 
 @inlined
-def _carry_over(state: _Search, frame: np.ndarray, size: int) -> _Pruning:
-    """Make each prefix of the beam a candidate, by the whole recurrence."""
+def carry_over(state: SearchState, frame: np.ndarray, offsets: np.ndarray | None, size: int) -> _Pruning:
+    """Make each prefix of the beam a candidate, by the whole recurrence.
+
+    If each prefix has scores of its own, ``offsets`` says where in ``frame`` they begin, by beam index.
+    """
     options, tree, beam, candidates, _ = state
     count = 0
     lowest, best = np.inf, -np.inf
@@ -134,8 +143,8 @@ def _carry_over(state: _Search, frame: np.ndarray, size: int) -> _Pruning:
                 repeats = options.merge_repeated & (field(tree, parent, TOKEN) == token)
                 before = beam.p_blank[parent_index] if repeats else beam.totals[parent_index]
                 p_non_blank = log_add(p_non_blank, before + tree.gains[node])
-            p_non_blank += frame[token]
-        p_blank = beam.totals[index] + frame[options.blank]
+            p_non_blank += frame[token if offsets is None else offsets[max(parent_index, 0)] + token]
+        p_blank = beam.totals[index] + frame[options.blank if offsets is None else offsets[index] + options.blank]
         total = log_add(p_blank, p_non_blank)
         put(candidates, count, node, -1, p_blank, p_non_blank, total)
         if total > -np.inf:
@@ -145,18 +154,18 @@ def _carry_over(state: _Search, frame: np.ndarray, size: int) -> _Pruning:
 
 
 @inlined
-def _extend_beam(
-    state: _Search,
+def extend_beam(
+    state: SearchState,
     words: WordTree | None,
     frame: np.ndarray,
-    size: int,
+    indexes: tuple[int, int],
     best: float,
     best_token: float,
     pruning: _Pruning,
 ) -> _Pruning:
-    """Add the extensions that are not in the beam.
+    """Add the extensions that are not in the beam, for the prefixes in a range of beam ``indexes``.
 
-    ``best`` is the beam's highest total, and ``best_token`` is the frame's highest score of a token.
+    ``best`` is their highest total, and ``best_token`` is the frame's highest score of a token.
     """
     options, tree, beam, candidates, tokens = state
     look_ahead = 0.0
@@ -169,7 +178,7 @@ def _extend_beam(
         if leading:
             low, high = max(low, boundary), best_token
         promising = tokens_between(frame, low, high, options.blank, tokens) if low < high else 0
-        for index in range(size if promising or (leading and words is not None) else 0):
+        for index in range(indexes[0], indexes[1] if promising or (leading and words is not None) else 0):
             word_node = 0
             upper_bound = beam.totals[index] + high
             if words is not None:
@@ -204,7 +213,7 @@ def _branches(words: WordTree, word_node: int, token: int) -> tuple[int, int]:
 
 @inlined
 def _try_step(
-    state: _Search, words: WordTree | None, frame: np.ndarray, index: int, step: int, pruning: _Pruning
+    state: SearchState, words: WordTree | None, frame: np.ndarray, index: int, step: int, pruning: _Pruning
 ) -> _Pruning:
     """Make one extension of the prefix at ``index`` a candidate, if it beats the threshold."""
     options, tree, beam, candidates, _ = state
@@ -223,7 +232,7 @@ def _try_step(
     if beam.steps_in_beam[index] >> (step & 63) & 1:
         child = find_child(tree, node, step)
         if child >= 0 and field(tree, child, BEAM_INDEX) >= 0:
-            return pruning  # _carry_over has counted this step
+            return pruning  # carry_over has counted this step
     put(candidates, pruning.size, node, step, -np.inf, score, score)
     best = max(pruning.best, score)
     if pruning.size + 1 < len(candidates.totals):
@@ -233,7 +242,9 @@ def _try_step(
 
 
 @inlined
-def _replace_beam(state: _Search, words: WordTree | None, size: int, nodes: int, pruning: _Pruning) -> tuple[int, int]:
+def replace_beam(
+    state: SearchState, words: WordTree | None, size: int, nodes: int, pruning: _Pruning
+) -> tuple[int, int]:
     """Make the candidates the next beam, and return its size and the tree's."""
     options, tree, beam, candidates, _ = state
     for index in range(size):

@@ -51,6 +51,22 @@ def beam_search(
         merge_repeated: If false, each frame that is not blank is a token.
     """
     scores, lengths = search_inputs(log_probs, input_lengths, blank)
+    options, results = prepared_search(lengths, beam, nbest, margin, blank, merge_repeated)
+    if grammar is not None:
+        grammar.check_tokens(scores.shape[2], blank)
+    threads = min(len(lengths), int(lengths.sum()) * options.width // _PREFIXES_PER_THREAD)
+    utterances = Utterances(scores.cpu().contiguous().numpy(), lengths, np.argsort(-lengths))
+    share_tasks(search_batch, threads, utterances, options, grammar and grammar.tree, results)
+    if (results.counts == INVALID).any():
+        raise invalid_score(int(np.argmax(results.counts == INVALID)))
+    lists = nbest_lists(results, grammar)
+    return rescore(scores, lists, lengths, blank=blank, merge_repeated=merge_repeated) if exact else lists
+
+
+def prepared_search(
+    lengths: np.ndarray, beam: int, nbest: int, margin: float, blank: int, merge_repeated: bool
+) -> tuple[Options, NBestArrays]:
+    """The checked options of a beam search, and room for its results."""
     beam, nbest = operator.index(beam), operator.index(nbest)
     longest = int(lengths.max(initial=0))
     if not 1 <= nbest <= beam <= MAX_BEAM:
@@ -59,27 +75,24 @@ def beam_search(
         raise ValueError(f"beam times frames, and nbest times the batch's frames, are limited to {MAX_PREFIXES:,}")
     if not margin > 0:
         raise ValueError(f"margin must be above 0, not {margin}")
-    if grammar is not None:
-        grammar.check_tokens(scores.shape[2], blank)
     shape = len(lengths), nbest
     results = NBestArrays(
         counts=np.zeros(len(lengths), int),
         sizes=np.zeros(shape, int),
         scores=np.zeros(shape),
         grammar_scores=np.zeros(shape),
+        prefixes=np.zeros(shape, int),
         steps=np.empty((*shape, longest + 1), np.int32),
     )
-    threads = min(len(lengths), int(lengths.sum()) * beam // _PREFIXES_PER_THREAD)
-    options = Options(beam, float(margin), int(blank), bool(merge_repeated))
-    utterances = Utterances(scores.cpu().contiguous().numpy(), lengths, np.argsort(-lengths))
-    share_tasks(search_batch, threads, utterances, options, grammar and grammar.tree, results)
-    if (results.counts == INVALID).any():
-        raise invalid_score(int(np.argmax(results.counts == INVALID)))
-    lists = [
+    return Options(beam, float(margin), int(blank), bool(merge_repeated)), results
+
+
+def nbest_lists(results: NBestArrays, grammar: Grammar | None) -> list[list[Hypothesis]]:
+    """The hypotheses that a kernel has written."""
+    return [
         [_hypothesis(results, item, rank, grammar) for rank in range(count)]
         for item, count in enumerate(results.counts.tolist())
     ]
-    return rescore(scores, lists, lengths, blank=blank, merge_repeated=merge_repeated) if exact else lists
 
 
 def _hypothesis(results: NBestArrays, item: int, rank: int, grammar: Grammar | None) -> Hypothesis:

@@ -1,0 +1,1 @@
+"""Search with a transducer whose predictor is stateless."""
