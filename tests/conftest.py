@@ -14,6 +14,7 @@ if not ON_GPU:
 
 # The files that also run on the CUDA engine. Without a GPU it is too slow for the others.
 SHARED_SUITE = ["alignment", "drop_ins", "edge_cases", "engines", "properties", "supervision"]
+SHARED_SUITE += ["transducer_loss", "transducer_pruning"]
 CUDA, K2 = pytest.param("cuda", marks=pytest.mark.cuda), pytest.param("k2", marks=pytest.mark.k2)
 
 if find_spec("hypothesis"):

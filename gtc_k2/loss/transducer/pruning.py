@@ -1,0 +1,75 @@
+"""Ranges: the few states of each frame for which the full joiner is evaluated."""
+
+import numpy as np
+import torch
+
+from gtc_k2.engines.inputs import to_device_of
+from gtc_k2.loss.transducer.graphs import TransducerGraphs
+from gtc_k2.loss.transducer.scores import Gathering
+from gtc_k2.loss.transducer.selection import Occupancy, select_states
+from gtc_k2.loss.transducer.topology import one_token_per_step, tokens_per_frame
+from gtc_k2.native.threads import share_tasks
+
+_FRAMES_PER_THREAD = 500
+
+
+def prune_joiner_inputs(am: torch.Tensor, lm: torch.Tensor, ranges: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The joiner's two inputs for the states in ``ranges``, as ``[batch, frames, prune_range, dim]`` each.
+
+    It stands for ``k2.do_rnnt_pruning``.
+
+    Args:
+        am: ``[batch, frames, dim]``, from the encoder.
+        lm: ``[batch, states, dim]``, from the predictor.
+        ranges: ``[batch, frames, prune_range]``, from `simple_transducer_loss`.
+    """
+    if am.ndim != 3 or lm.ndim != 3 or len(am) != len(lm):
+        raise ValueError(
+            f"am and lm must be [batch, frames, dim] and [batch, states, dim], not {list(am.shape)} and {list(lm.shape)}"
+        )
+    batch, states, _ = lm.shape
+    ranges = checked_ranges(ranges, batch, am.shape[1], states).to(lm.device)
+    rows = ranges + states * torch.arange(batch, device=lm.device)[:, None, None]
+    lm_pruned = lm.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, ranges.shape)
+    return am[:, :, None].expand(-1, -1, ranges.shape[2], -1), lm_pruned
+
+
+def checked_ranges(ranges: torch.Tensor, batch: int, frames: int, states: int) -> torch.Tensor:
+    """A copy of ``ranges`` in int64, if each frame has ascending states."""
+    shape = list(getattr(ranges, "shape", []))
+    if not torch.is_tensor(ranges) or ranges.is_floating_point() or shape[:-1] != [batch, frames] or not shape[2]:
+        raise ValueError(f"ranges must be an integer tensor of [{batch}, {frames}, prune_range], not {shape}")
+    ranges = ranges.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
+    is_valid = (ranges.diff(dim=2) > 0).all(2) & (ranges[:, :, 0] >= 0) & (ranges[:, :, -1] < states)
+    if not is_valid.all():
+        item, frame = (~is_valid).nonzero()[0].tolist()
+        raise ValueError(
+            f"item {item} has the range {ranges[item, frame].tolist()} at frame {frame}; "
+            f"states must ascend, and go from 0 to {states - 1}"
+        )
+    return ranges
+
+
+def best_ranges(
+    posteriors: torch.Tensor, graphs: TransducerGraphs, gathering: Gathering, topology: str, shape: tuple[int, int, int]
+) -> torch.Tensor:
+    """Ranges of this shape, from the ``[batch, steps, columns]`` posteriors. They are chosen on the host."""
+    batch, frames, prune_range = shape
+    ranges = np.empty(shape, np.int64)
+    ranges[:] = np.arange(prune_range)
+    if prune_range < graphs.contexts.shape[1]:
+        columns = gathering.columns
+        values = np.ascontiguousarray(posteriors.numpy(force=True), np.float32)
+        occupancy = Occupancy(values, columns.splits, columns.skews, gathering.lengths)
+        moves = one_token_per_step(graphs.arcs, graphs.blank, topology)
+        share_tasks(
+            select_states,
+            min(batch, batch * frames // _FRAMES_PER_THREAD),
+            tuple(occupancy),
+            moves.structure()[:3],
+            graphs.state_counts.numpy(),
+            tokens_per_frame(topology, prune_range),
+            topology == "rnnt",
+            ranges,
+        )
+    return to_device_of(posteriors, ranges)
