@@ -6,11 +6,18 @@ import torch
 
 from gtc_k2.engines import k2_engine
 from gtc_k2.engines.cpu import engine as fused_engine
+from gtc_k2.engines.cpu.shared import engine as shared_engine
 from gtc_k2.engines.cuda import support as cuda_support
-from gtc_k2.engines.job import Engine, PathFinder
+from gtc_k2.engines.job import Engine, Job, PathFinder
+from gtc_k2.engines.shared_graph import SharedGraph
+
+
+def _fused_losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
+    return (shared_engine if isinstance(job.graphs, SharedGraph) else fused_engine).losses(scores, job)
+
 
 # The CUDA engine is not among these because importing it imports Triton.
-ENGINES: dict[str, Engine] = {"fused": fused_engine.losses, "k2": k2_engine.losses}
+ENGINES: dict[str, Engine] = {"fused": _fused_losses, "k2": k2_engine.losses}
 
 
 def why_unavailable(device: torch.device | str) -> dict[str, str | None]:

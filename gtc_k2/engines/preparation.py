@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import k2
 
 # A list holds one utterance's labels in each item, which then gets the CTC topology, or whole batches of frame graphs.
-Graphs: TypeAlias = "GraphBatch | k2.Fsa | Sequence[Label | GraphBatch | k2.Fsa] | torch.Tensor"
+Graphs: TypeAlias = "GraphBatch | k2.Fsa | Sequence[Label | GraphBatch | k2.Fsa] | torch.Tensor | k2.RaggedTensor"
 
 
 def frame_graphs(graphs: Graphs, blank: int | None, scores: torch.Tensor) -> tuple[RaggedArcs, int | None]:
@@ -34,11 +34,12 @@ def frame_graphs(graphs: Graphs, blank: int | None, scores: torch.Tensor) -> tup
     arcs.check_layout()
     if len(arcs) != batch:
         raise ValueError(f"there are {len(arcs)} graphs for {batch} utterances")
-    _check_labels(arcs, classes)
+    check_labels(arcs, classes)
     return arcs, graph_blank
 
 
-def _check_labels(graphs: RaggedArcs, classes: int) -> None:
+def check_labels(graphs: RaggedArcs, classes: int) -> None:
+    """Refuse a label that is neither a class nor a wildcard."""
     labels = graphs.labels
     if labels.min(initial=0) >= FINAL and labels.max(initial=0) < classes:
         return

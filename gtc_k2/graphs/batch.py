@@ -1,8 +1,8 @@
 """Frame graphs: which label each frame of an utterance may carry."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -17,7 +17,8 @@ from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_ids
 from gtc_k2.graphs.core.drawing import draw
 from gtc_k2.graphs.core.fsa import Fsa, import_k2, is_fsa, read_fsa, read_label_fsa, to_fsa_vec
 from gtc_k2.graphs.core.labels import FINAL, swap_blank
-from gtc_k2.graphs.core.ragged import RaggedArcs, chains, concatenate, from_arc_list
+from gtc_k2.graphs.core.ragged import RaggedArcs, chains, concatenate, from_arc_list, spread
+from gtc_k2.graphs.core.ragged_tensor import is_ragged_tensor, ragged_transcripts
 from gtc_k2.graphs.core.symbols import Symbols
 from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, one_graph
 from gtc_k2.graphs.label_graph import NEEDS_IDS, LabelGraph, Weight, token_arcs
@@ -25,26 +26,55 @@ from gtc_k2.native.jit import kernel
 
 if TYPE_CHECKING:
     import graphviz
+    import k2
 
 Label = Tokens | ConfusionNetwork | LabelGraph
-Labels: TypeAlias = "Sequence[Label | Fsa] | torch.Tensor | Fsa"  # one item for each utterance, or an FsaVec
+Labels: TypeAlias = "Sequence[Label | Fsa] | torch.Tensor | Fsa | k2.RaggedTensor"  # with an item for each utterance
 
 
 @dataclass(eq=False)
 class GraphBatch(RaggedArcs):
     """One frame graph per utterance, in a form that can be pickled and that needs no k2.
 
+    Indexing by a number, a slice, a list or a mask gives another `GraphBatch`, and iterating gives batches of one.
+
     Attributes:
         origins: ``[arcs]``. An arc that starts a token or ends the graph has the number of the arc that it
             came from in the batch's epsilon-free label graphs; the others have -1.
         blank: The blank class.
+        is_numerator: Whether `Denominator.numerators` made the graphs, so that `mmi_loss` does not weigh them again.
     """
 
     origins: np.ndarray
     blank: int | None
+    is_numerator: bool = False
 
     def __repr__(self) -> str:
         return f"GraphBatch({len(self)} graphs, {self.num_arcs} arcs, blank={self.blank})"
+
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray | torch.Tensor) -> "GraphBatch":
+        key: Any = index.numpy(force=True) if isinstance(index, torch.Tensor) else index
+        return self.select(np.arange(len(self))[key].reshape(-1))
+
+    def __iter__(self) -> Iterator["GraphBatch"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def select(self, graphs: np.ndarray) -> "GraphBatch":
+        """The listed graphs, in that order."""
+        _, arcs = spread(self.arc_splits[self.state_splits[graphs]], self.arc_counts()[graphs])
+        return replace(self, **vars(super().select(graphs)), origins=self.origins[arcs])
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "GraphBatch":
+        """The batch with its weights on ``device``, for loops that move every part of a batch.
+
+        The losses take graphs from any device. The arcs stay on the CPU, where each engine lays them out.
+        """
+        dtype = torch.float32 if torch.device(device).type == "mps" else self.scores.dtype  # it has no float64
+        return replace(self, scores=self.scores.to(device, dtype, non_blocking))
+
+    def pin_memory(self) -> "GraphBatch":
+        """The batch with its weights in page-locked memory. A ``DataLoader`` with ``pin_memory=True`` calls this."""
+        return replace(self, scores=self.scores.pin_memory())
 
     @classmethod
     def build(
@@ -59,14 +89,15 @@ class GraphBatch(RaggedArcs):
         """Give label graphs the CTC topology. Every alignment of every label path is one path.
 
         Args:
-            labels: A label-level FsaVec, or a list of token lists, confusion networks, label graphs and FSAs.
+            labels: A label-level FsaVec, a ``k2.RaggedTensor`` of tokens, or a list of token lists, confusion
+                networks, label graphs and FSAs.
             blank: The blank class, or None for a model without one. Equal neighbours then need none.
             min_repeats: The fewest consecutive frames that one token takes, or ``{token: fewest}``.
             max_repeats: The most, if there is a limit, or ``{token: most}``.
             merge_repeated: If false, each token takes one frame and equal neighbours need no blank.
         """
         token_topology = topology(blank, min_repeats, max_repeats, merge_repeated)
-        arcs, origins = token_topology.expand(remove_epsilons(_label_arcs(labels, blank)))
+        arcs, origins = token_topology.expand(remove_epsilons(label_arcs(labels, blank)))
         return cls(**vars(arcs), origins=origins, blank=token_topology.blank)
 
     @classmethod
@@ -90,12 +121,15 @@ class GraphBatch(RaggedArcs):
             part.check_layout()
         if len({part.blank for part in parts}) > 1:
             raise ValueError(f"the graphs have different blanks: {[part.blank for part in parts]}")
+        if len({part.is_numerator for part in parts}) > 1:
+            raise ValueError("only some of the graphs are numerators, which have a denominator's weights")
         offsets = np.cumsum([0, *(part.origins.max(initial=-1) + 1 for part in parts[:-1])])
         origins = [
             np.where(part.origins < 0, -1, part.origins + offset) for part, offset in zip(parts, offsets, strict=True)
         ]
         arcs = concatenate(parts)
-        return cls(*arcs.structure(), arcs.scores, np.concatenate(origins).astype(np.int32), parts[0].blank)
+        joined_origins = np.concatenate(origins).astype(np.int32)
+        return cls(*arcs.structure(), arcs.scores, joined_origins, parts[0].blank, parts[0].is_numerator)
 
     @classmethod
     def from_nodes(
@@ -138,9 +172,16 @@ class GraphBatch(RaggedArcs):
 
     @classmethod
     def from_fsa(cls, fsa: Fsa) -> "GraphBatch":
-        """Read a frame-level Fsa or FsaVec. Its ``aux_labels``, if any, tell which arcs start a token."""
+        """Read a frame-level Fsa or FsaVec.
+
+        Which arcs start a token is read from icefall's ``_is_repeat_token_``, or else from the ``aux_labels``.
+        Without either, all arcs do but blanks and self-loops.
+        """
         arcs = read_fsa(fsa, "frame")
         blank = getattr(fsa, "blank", 0)
+        is_repeat = getattr(fsa, "_is_repeat_token_", None)
+        if isinstance(is_repeat, torch.Tensor):
+            return cls._with_token_starts(arcs, (is_repeat.cpu().numpy() == 0) & (arcs.labels != blank), blank)
         outputs = getattr(fsa, "aux_labels", None)
         if isinstance(outputs, torch.Tensor):
             return cls._with_token_starts(arcs, outputs.cpu().numpy() != 0, blank)
@@ -154,7 +195,7 @@ class GraphBatch(RaggedArcs):
 
     def draw(self, symbols: Symbols | None = None, item: int = 0) -> "graphviz.Digraph":
         """One item's graph as a ``graphviz.Digraph``."""
-        return draw(self.select(np.array([range(len(self))[item]])), symbols)
+        return draw(self[item], symbols)
 
     @property
     def min_frames(self) -> torch.Tensor:
@@ -178,9 +219,12 @@ def gtc_graph(
     ).to_fsa()
 
 
-def _label_arcs(labels: Labels, blank: int | None) -> RaggedArcs:
+def label_arcs(labels: Labels, blank: int | None) -> RaggedArcs:
+    """The label graphs of a batch in any of its forms, with their epsilons."""
     if is_fsa(labels):
         return _fsa_arcs(labels, blank)
+    if is_ragged_tensor(labels):
+        return chains(*ragged_transcripts(labels))
     if isinstance(labels, GraphBatch):
         raise ValueError("a GraphBatch already has a topology; give it to the loss as it is")
     if isinstance(labels, (ConfusionNetwork, LabelGraph)):

@@ -1,6 +1,7 @@
 """Reads ARPA files, a block of lines at a time."""
 
 import gzip
+import io
 import re
 import zlib
 from itertools import pairwise
@@ -36,6 +37,11 @@ def read_arpa(path: AnyPath) -> NGramModel:
             return _ArpaReader(path, text).read()
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise ValueError(f"{path}: {error}") from None
+
+
+def parse_arpa(text: str) -> NGramModel:
+    """`read_arpa` for the content of a file."""
+    return _ArpaReader("the ARPA text", io.StringIO(text)).read()
 
 
 class _Vocabulary:

@@ -8,6 +8,7 @@ from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, whole_numb
 from gtc_k2.engines.job import Job
 from gtc_k2.graphs.algorithms.topology import ctc_topology
 from gtc_k2.graphs.core.ragged import RaggedArcs, chains, check_batch_size
+from gtc_k2.graphs.core.ragged_tensor import is_ragged_tensor, ragged_transcripts
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import check_reduction
 from gtc_k2.native.openmp import fork_safe
@@ -23,7 +24,7 @@ def ctc_loss(
     log_probs: torch.Tensor,
     targets: torch.Tensor,
     input_lengths: Lengths,
-    target_lengths: Lengths,
+    target_lengths: Lengths | None = None,
     blank: int = 0,
     reduction: str = "mean",
     zero_infinity: bool = False,
@@ -35,9 +36,9 @@ def ctc_loss(
 
     Args:
         log_probs: ``[frames, batch, classes]``, or ``[frames, classes]`` for one utterance.
-        targets: ``[batch, longest]`` padded, or ``[sum(target_lengths)]`` end to end.
+        targets: ``[batch, longest]`` padded, or ``[sum(target_lengths)]`` end to end, or a ``k2.RaggedTensor``.
         input_lengths: ``[batch]``, as a tensor or a sequence.
-        target_lengths: ``[batch]``, likewise.
+        target_lengths: ``[batch]``, likewise. A ``RaggedTensor`` needs none.
         blank: The blank class.
         reduction: ``"mean"`` divides each loss by its target length and then averages; ``"sum"``; ``"none"``.
         zero_infinity: As in `gtc_loss`, like ``engine`` and ``from_logits``.
@@ -48,7 +49,7 @@ def ctc_loss(
         scores = log_probs if batched else log_probs[:, None]
         lengths = frame_counts(scores, input_lengths, time_major=True)
         check_blank(blank, scores.shape[2])
-        transcripts, counts = _transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
+        transcripts, counts = checked_transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
         graphs, _ = ctc_topology(int(blank)).expand(transcripts)
         factors = [-1 / (max(count, 1) * len(counts)) if reduction == "mean" else -1.0 for count in counts.tolist()]
         summed = reduction != "none" or not batched
@@ -78,7 +79,11 @@ class CTCLoss(torch.nn.Module):
         self.from_logits = from_logits
 
     def forward(
-        self, log_probs: torch.Tensor, targets: torch.Tensor, input_lengths: Lengths, target_lengths: Lengths
+        self,
+        log_probs: torch.Tensor,
+        targets: torch.Tensor,
+        input_lengths: Lengths,
+        target_lengths: Lengths | None = None,
     ) -> torch.Tensor:
         """`ctc_loss` with the module's options."""
         return ctc_loss(
@@ -94,10 +99,23 @@ class CTCLoss(torch.nn.Module):
         )
 
 
-def _transcripts(
-    targets: torch.Tensor, target_lengths: Lengths, batch: int, batched: bool, classes: int
+def checked_transcripts(
+    targets: torch.Tensor, target_lengths: Lengths | None, batch: int, batched: bool, classes: int
 ) -> tuple[RaggedArcs, np.ndarray]:
     """The targets as label graphs, and their lengths. Padding may hold anything."""
+    if is_ragged_tensor(targets):
+        tokens, counts = ragged_transcripts(targets)
+        if len(counts) != batch:
+            raise ValueError(f"there are {len(counts)} targets for {batch} utterances")
+        given = (
+            counts if target_lengths is None else whole_numbers(target_lengths, "target_lengths", batch, len(tokens))
+        )
+        if (given != counts).any():
+            item = (given != counts).argmax()
+            raise ValueError(f"item {item} has length {given[item]} in target_lengths, but {counts[item]} tokens")
+        return chains(tokens, counts, 0, classes), counts
+    if target_lengths is None:
+        raise ValueError("target_lengths is needed, unless the targets are a k2.RaggedTensor")
     target_ids = targets if isinstance(targets, torch.Tensor) else torch.as_tensor(targets)
     if target_ids.is_floating_point():
         if (target_ids.frac().abs() > 0).any():

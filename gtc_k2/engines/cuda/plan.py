@@ -8,6 +8,8 @@ import torch
 
 from gtc_k2.engines.cpu.batch import plan_batch
 from gtc_k2.engines.cuda import tables
+from gtc_k2.engines.inputs import to_device_of
+from gtc_k2.engines.shared_graph import SharedGraph
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.native.threads import share_tasks
 
@@ -43,6 +45,8 @@ def upload(
 
     ``names_arcs`` asks for tables that tell the arcs apart even if none has a weight.
     """
+    if isinstance(graphs, SharedGraph):
+        return _upload_shared(graphs, lengths, factors, scores)
     batch = len(lengths)
     classes = scores.shape[2]
     structure = graphs.structure()
@@ -52,11 +56,7 @@ def upload(
     share_tasks(tables.number_nodes, threads, structure, numbering, headers)
     item_nodes = headers[:, tables.NODES].tolist()
     *first_nodes, nodes = accumulate(item_nodes, initial=0)
-    if nodes > MAX_NODES:
-        raise ValueError(
-            f"the graphs need {nodes:,} nodes on the GPU, and the limit is {MAX_NODES:,}; "
-            "use smaller batches or engine='fused'"
-        )
+    _check_nodes(nodes)
     plan, _, _ = plan_batch(graphs, lengths, classes)
     headers[:, tables.LENGTH] = lengths
     headers[:, tables.POSTERIORS] = plan.posterior_splits[:-1]
@@ -85,3 +85,33 @@ def upload(
     steps = int(lengths.max(initial=0)) + 1
     posteriors = int(plan.posterior_splits[-1])
     return DevicePlan(buffer, on_device, batch, nodes, max(item_nodes, default=0), steps, posteriors)
+
+
+def _upload_shared(graph: SharedGraph, lengths: np.ndarray, factors: np.ndarray, scores: torch.Tensor) -> DevicePlan:
+    """Send only the headers, which all point to one table. That is made once, and stays on the device."""
+
+    def lay_out() -> tuple[DevicePlan, np.ndarray]:
+        plan = upload(graph.copies(1), np.zeros(1, np.int64), np.ones(1), scores, False)
+        return plan, plan.buffer[: tables.HEADER].cpu().numpy()
+
+    single, header = graph.layout(("cuda", scores.device), lay_out)
+    batch = len(lengths)
+    _check_nodes(batch * single.nodes)
+    posteriors = lengths * header[tables.COLUMNS]
+    headers = np.tile(header, (batch, 1))
+    headers[:, [tables.TABLE, tables.CLASSES]] += 2 * headers.size
+    headers[:, tables.LENGTH] = lengths
+    headers[:, tables.POSTERIORS] = posteriors.cumsum() - posteriors
+    headers[:, tables.FIRST_NODE] = np.arange(batch) * single.nodes
+    headers[:, tables.FACTOR] = factors.view(np.int64)
+    buffer = torch.cat([to_device_of(scores, headers.ravel()), single.buffer])
+    steps = int(lengths.max(initial=0)) + 1
+    return DevicePlan(buffer, single.weights, batch, batch * single.nodes, single.nodes, steps, int(posteriors.sum()))
+
+
+def _check_nodes(nodes: int) -> None:
+    if nodes > MAX_NODES:
+        raise ValueError(
+            f"the graphs need {nodes:,} nodes on the GPU, and the limit is {MAX_NODES:,}; "
+            "use smaller batches or engine='fused'"
+        )

@@ -1,0 +1,1 @@
+"""The fused engine for a graph that the whole batch shares."""
