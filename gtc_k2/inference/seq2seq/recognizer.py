@@ -89,7 +89,7 @@ class Seq2SeqRecognizer:
             batches = (slice(start, start + _BATCH_WINDOWS) for start in range(0, len(flat), _BATCH_WINDOWS))
             decoded = (nbest for batch in batches for nbest in self._decode(flat[batch], languages[batch], config))
             for index, parts in windows.items():
-                yield index, _concatenated([next(decoded) for _ in parts], config.nbest)
+                yield index, concatenated([next(decoded) for _ in parts], config.nbest)
 
     @torch.no_grad()
     def _decode(
@@ -176,7 +176,7 @@ def _bare(word: str) -> str:
     return word.strip(marks).casefold()
 
 
-def _concatenated(parts: Sequence[Transcripts], nbest: int) -> Transcripts:
+def concatenated(parts: Sequence[Transcripts], nbest: int) -> Transcripts:
     """The ``nbest`` best ways to take one text from each window."""
     best: list[tuple[float, tuple[str, ...]]] = [(0.0, ())]
     for part in parts:
