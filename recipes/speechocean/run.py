@@ -15,7 +15,6 @@ CONFIG = Path(__file__).parents[2] / "conf" / "speechocean.yaml"
 TEACHERS = ("hf:nvidia/parakeet-ctc-0.6b", "hf:openai/whisper-base")
 TRIAL_UTTERANCES = 250
 HELD_OUT_SHARE = 0.2  # of the training speakers
-EPOCHS = 2
 MAX_DISAGREEMENT = 0.3  # word errors of the other teachers, for each word of the best one
 
 Texts = Mapping[str, str]
@@ -156,7 +155,7 @@ def main(
     seed = f"hf:{config.model.pretrained.removeprefix('hf:')}"
     transcribed, test = split(corpus_dir, exp_dir / "audio", held_out, subset)
     audio = [cut.map_supervisions(lambda supervision: replace(supervision, text=None)) for cut in transcribed]
-    steps = max(1, round(EPOCHS * sum(cut.duration for cut in audio) / config.training.step_seconds()))
+    steps = max(1, round(sum(cut.duration for cut in audio) / config.training.step_seconds()))  # one epoch
     config.training.steps = config.training.steps or steps
     config.features.cache_dir = config.features.cache_dir or str(exp_dir / "cache")
     inputs = {"the training data": gtc.Corpus(transcribed), "the test data": gtc.Corpus(test)}

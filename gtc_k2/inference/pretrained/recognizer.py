@@ -20,7 +20,16 @@ from gtc_k2.inference.pretrained.vocabulary import (
 )
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.models.config import ModelConfig
-from gtc_k2.models.hub import adapter_file, from_pretrained, has_weights, is_seq2seq, json_file, load_model, model_file
+from gtc_k2.models.hub import (
+    HUB_PREFIX,
+    adapter_file,
+    from_pretrained,
+    has_weights,
+    is_seq2seq,
+    json_file,
+    load_model,
+    model_file,
+)
 from gtc_k2.models.precision import inference_dtype
 from gtc_k2.models.pretrained import (
     InputLayout,
@@ -147,7 +156,7 @@ def _load_parts(name: str, config: ModelConfig) -> _Parts:
     hf_tokenizer = _load_tokenizer(name, config.language) if has_tokenizer else None
     # transformers refuses to build a CTC model of a bare encoder that states no number of classes.
     classes = {} if json_file(name, "config.json").get("vocab_size", 1) else {"vocab_size": 2}
-    hf_model, missing_weights = load_model("AutoModelForCTC", name, **classes)
+    hf_model, missing_weights = load_model("AutoModelForCTC", name, **classes | _config_changes(name, config))
     front_end = ExtractorFrontEnd(extractor)
     emitted = None
     if hf_tokenizer is not None:
@@ -160,6 +169,16 @@ def _load_parts(name: str, config: ModelConfig) -> _Parts:
         blank = choose_blank(name, config.blank, hf_tokenizer, hf_model.config, emitted)
         tokenizer = adapt_tokenizer(hf_tokenizer, hf_model.config.vocab_size, blank)
     return _Parts(hf_model, extractor, hf_tokenizer, front_end, tokenizer, missing_weights, emitted)
+
+
+def _config_changes(name: str, config: ModelConfig) -> dict[str, Any]:
+    """``model.arguments``, for the model that ``model.pretrained`` names and not for its teachers."""
+    if not config.arguments or (config.pretrained or "").removeprefix(HUB_PREFIX) != name:
+        return {}
+    known = from_pretrained("AutoConfig", name).to_dict()
+    if unknown := [key for key in config.arguments if key not in known]:
+        raise ValueError(f"model.arguments has {unknown[0]}, which is not in the configuration of {name}")
+    return config.arguments
 
 
 def _lacks_output_layer(missing_weights: list[str]) -> bool:
