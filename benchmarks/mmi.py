@@ -34,10 +34,8 @@ def shared(work: Workload, numerators: object, denominator: object) -> Work:
 def copied(work: Workload, numerators: gtc.GraphBatch, denominator: gtc.Denominator) -> Work:
     """The same step as a difference of two `gtc_loss` calls. The copies are made beforehand."""
     copies = denominator.graph[[0] * len(numerators)]
-    return step(
-        lambda leaf: gtc.gtc_loss(leaf, numerators, work.lengths) - gtc.gtc_loss(leaf, copies, work.lengths),
-        work.logits.log_softmax(2),
-    )
+    losses = partial(gtc.gtc_loss, input_lengths=work.lengths, reduction="none")
+    return step(lambda leaf: (losses(leaf, numerators) - losses(leaf, copies)).sum(), work.logits.log_softmax(2))
 
 
 def against_copies(cases: list[tuple[Shape, int]]) -> Iterator[Row]:

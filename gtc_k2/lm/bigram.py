@@ -29,10 +29,11 @@ def witten_bell_arpa(sentences: Iterable[Sequence[str]], words: Iterable[str], o
     unseen = {history: len(seen) / (len(seen) + seen.total()) for history, seen in followers.items() if history}
     total = followers[()].total()
     probabilities = {("<s>",): 1e-99} | {(word,): count / total for word, count in followers[()].items()}
-    for history in sorted(unseen, key=len):
-        seen = (1 - unseen[history]) / followers[history].total()
-        for word, count in followers[history].items():
-            probabilities[(*history, word)] = seen * count + unseen[history] * probabilities[(*history[1:], word)]
+    for size in range(1, order):
+        for history in [ngram for ngram in probabilities if len(ngram) == size and ngram in unseen]:
+            seen = (1 - unseen[history]) / followers[history].total()
+            for word, count in followers[history].items():
+                probabilities[(*history, word)] = seen * count + unseen[history] * probabilities[(*history[1:], word)]
     sections: list[list[str]] = [[] for _ in range(order)]
     for ngram, probability in probabilities.items():
         back_off = f"\t{math.log10(unseen.get(ngram, 1.0)):.6f}" if len(ngram) < order else ""
