@@ -4,6 +4,8 @@ import atexit
 import gc
 import io
 import logging
+import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,6 +30,15 @@ SOURCE = click.Path(exists=True, path_type=Path)
 
 exp_dir_option = click.option("--exp-dir", required=True, type=FOLDER, help="The experiment folder.")
 model_option = click.option("--model", required=True, help="A model file, its experiment folder, or hf:OWNER/NAME.")
+cuts_option = click.option(
+    "--cuts",
+    required=True,
+    type=SOURCE,
+    help="A manifest of cuts or recordings, a Shar folder, or saved log probabilities.",
+)
+config_option = click.option(
+    "--config", "config_files", multiple=True, type=EXISTING_FILE, help="YAML settings; repeatable."
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -59,27 +70,32 @@ def say(text: object) -> None:
 
 def settings_options(command: _Callback) -> _Callback:
     """A decorator that adds ``--config FILE`` and ``KEY=VALUE``, which are for `load_config`."""
-    files = click.option(
-        "--config", "config_files", multiple=True, type=EXISTING_FILE, help="YAML settings; repeatable."
-    )
-    return files(click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command))
+    return config_option(click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")(command))
+
+
+def split_settings(arguments: Sequence[str]) -> tuple[list[Path], list[str]]:
+    """The paths and the ``KEY=VALUE`` settings among ``arguments``. A file that exists is never a setting."""
+    settings = [word for word in arguments if re.match(r"[\w.]+=", word) and not os.path.lexists(word)]
+    return [Path(word) for word in arguments if word not in settings], settings
 
 
 def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str | None], config: "Config") -> None:
     """Refuse to write over an input. None stands for an option that was not given.
 
-    The files that the settings name count as inputs, and so do those of a model's folder or a Shar folder.
+    The files that the settings name count as inputs, and so do those of a folder with a model, Shar data or
+    saved log probabilities.
     """
     from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
     from gtc_k2.data.manifests.shar import is_shard
     from gtc_k2.experiment.folder import input_files
+    from gtc_k2.inference.saved_log_probs import saved_files
     from gtc_k2.models.hub import HUB_PREFIX
 
     paths = [Path(str(name).removeprefix(HUB_PREFIX)) for name in (*inputs, config.model.pretrained) if name]
     files = [path for path in paths if path.is_file()] + input_files(config)
     for folder in filter(Path.is_dir, paths):
         files += matching_files(folder, _MODEL_FILES) + matching_files(folder / "model", _MODEL_FILES)
-        files += [*filter(is_shard, folder.glob("cuts*")), *folder.glob("*.tar")]
+        files += [*filter(is_shard, folder.glob("cuts*")), *folder.glob("*.tar"), *saved_files(folder)]
     # No command writes audio, so an audio file is taken for an input without a search through the manifests.
     files += [path for path in outputs if path and path.suffix.lower() in AUDIO_ENDINGS]
     check_outputs(outputs, files)

@@ -2,20 +2,19 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from gtc_k2.cli.common import FOLDER, NEW_FILE, SOURCE, Command, check_files, model_option, say, settings_options
-
-if TYPE_CHECKING:
-    from gtc_k2.config import Config
-
-cuts_option = click.option(
-    "--cuts",
-    required=True,
-    type=SOURCE,
-    help="A manifest of cuts or recordings, a Shar folder, or saved log probabilities.",
+from gtc_k2.cli.common import (
+    FOLDER,
+    NEW_FILE,
+    SOURCE,
+    Command,
+    check_files,
+    cuts_option,
+    model_option,
+    say,
+    settings_options,
 )
 
 
@@ -48,18 +47,11 @@ def pseudo_label(
 
     part_index, num_parts = _parse_part(part)
     config = load_config(config_files, overrides)
-    _check_files([output], [cuts, transcribed, *models, *config_files], config)
+    check_files([output], [cuts, transcribed, *models, *config_files], config)
     complete = labelling.pseudo_label(
         config, models, cuts, output, part=part_index, parts=num_parts, transcribed=transcribed
     )
     say(output if complete else f"part {part} is done; {output} is written when all parts are")
-
-
-def _check_files(outputs: list[Path | None], inputs: list[Path | str | None], config: "Config") -> None:
-    """`check_files`, for which the files of saved log probabilities are inputs too."""
-    from gtc_k2.inference.saved_log_probs import saved_files
-
-    check_files(outputs, [*inputs, *(path for name in inputs if name for path in saved_files(name))], config)
 
 
 def _parse_part(part: str) -> tuple[int, int]:
@@ -91,7 +83,7 @@ def decode(model: str, cuts: Path, output: Path, config_files: list[Path], overr
 
     config = load_config(config_files, overrides)
     skipped = Skipped()
-    _check_files([output], [cuts, model, *config_files], config)
+    check_files([output], [cuts, model, *config_files], config)
     utterances = Corpus(utterances_in(cuts, config.features.allow_commands))
     recognizer = load_teacher(model, config)
     write_texts(output, transcribe(recognizer, utterances, config.search, config.max_skipped_share, skipped))
@@ -135,7 +127,7 @@ def align(
         check_manifest_name(output)
     config = load_config(config_files, overrides)
     skipped = Skipped()
-    _check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
+    check_files([output, ctm, textgrids], [cuts, model, *config_files], config)
     utterances = Corpus(utterances_in(cuts, config.features.allow_commands))
     aligned = align_utterances(load_recognizer(model, config), utterances, config, skipped)
     if output:

@@ -18,10 +18,12 @@ from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.core.labels import RESERVED
 from gtc_k2.graphs.core.symbols import label_name
 from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.inference.windows import is_long
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import Skipped
 
 _LATE_STEP = 10**9  # a training step at which all scheduled penalties have their final values
+_FRAME_SLACK = 1.06  # saved log probabilities may last a little longer than their audio
 
 
 def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config, skipped: Skipped) -> list[Cut]:
@@ -29,6 +31,7 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
 
     An unusable utterance is noted in ``skipped``, and its copy has no alignment.
     """
+    recognizer.require_ctc("aligning")
     labeller = Labeller(recognizer.tokenizer, derived.with_markup(config, utterances).labels)
     derived.log_markup(utterances, labeller)
     topology = replace(config.topology, merge_repeated=recognizer.merge_repeated).options(recognizer.tokenizer)
@@ -37,7 +40,10 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
     # The labels come first, so that a corpus of bad transcripts fails before the acoustic model runs.
     for index, supervision in enumerate(map(supervision_of, aligned)):
         with skipped.catching(supervision.id):
-            labels[index] = labeller(supervision, _LATE_STEP)
+            label = labeller(supervision, _LATE_STEP)
+            if is_long(aligned[index]):
+                _check_length(aligned[index], GraphBatch.join([label], **topology), recognizer)
+            labels[index] = label
     skipped.check(len(aligned), config.max_skipped_share)
     usable = list(labels)
     batches = recognizer.scored_batches([aligned[index] for index in usable], config.search.batch_seconds, skipped)
@@ -54,9 +60,19 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
     return aligned
 
 
+def _check_length(utterance: Cut, graph: GraphBatch, recognizer: Recognizer) -> None:
+    """Refuse a transcript that cannot fit, before the model has taken minutes to show it."""
+    if int(graph.min_frames[0]) > _FRAME_SLACK * utterance.duration / recognizer.frame_seconds:
+        raise _too_few_frames(utterance)
+
+
+def _too_few_frames(utterance: Cut) -> TooFewFrames:
+    return TooFewFrames(f"utterance {name_of(utterance)} has too few frames for its transcript")
+
+
 def _with_alignment(utterance: Cut, alignment: Alignment, labeller: Labeller, recognizer: Recognizer) -> Cut:
     if alignment.score == -math.inf:
-        raise TooFewFrames(f"utterance {name_of(utterance)} has too few frames for its transcript")
+        raise _too_few_frames(utterance)
     tokens = [int(span.label) for span in alignment.tokens]
     words = alignment.grouped(labeller.word_spans(supervision_of(utterance), tokens))
     levels = zip(LEVELS, (words, alignment.tokens), strict=True)

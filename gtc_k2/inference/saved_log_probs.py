@@ -178,6 +178,9 @@ class SavedRecognizer(Recognizer):
         """A short hash of the saved scores."""
         return self.front_end.digest
 
+    def _long_windows(self, utterance: Cut, batch_seconds: float) -> Iterator[tuple[int, torch.Tensor]]:
+        return self._whole(utterance)
+
     def save(self, path: AnyPath) -> None:
         """Refuse, since there is no model."""
         raise ValueError(f"{self.front_end.folder} holds log probabilities, and no model to save; copy the folder")

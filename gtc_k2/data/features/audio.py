@@ -20,8 +20,15 @@ _MISSING_SECONDS = 0.05  # more than a manifest's rounding explains
 @contextmanager
 def reading(utterance: Cut) -> Iterator[Cut]:
     """Yield the utterance ready to load, and name it if loading fails."""
-    try:
+    with naming(utterance):
         yield _loadable(utterance)
+
+
+@contextmanager
+def naming(utterance: Cut) -> Iterator[None]:
+    """Turn an error of the block into `UnreadableAudio` that names the utterance."""
+    try:
+        yield
     except Unusable:
         raise
     except Exception as error:  # Lhotse's back ends raise exceptions of every type
@@ -32,7 +39,7 @@ def reading(utterance: Cut) -> Iterator[Cut]:
 def samples_of(utterance: Cut, sample_rate: int) -> np.ndarray:
     """The mean of the channels at ``sample_rate``, padded if it is too short for a frame."""
     with reading(utterance) as cut:
-        _check_source(cut, name_of(cut))
+        check_source(cut, name_of(cut))
         if cut.sampling_rate != sample_rate:
             cut = (cut.drop_features() if cut.has_features else cut).resample(sample_rate)
         audio = cut.load_audio()
@@ -61,16 +68,16 @@ def _loadable(cut: Cut) -> Cut:
     return with_shar_data(cut)
 
 
-def _check_source(cut: Cut, name: str) -> None:
+def check_source(cut: Cut, name: str) -> None:
     """Compare the files with the manifest, whose rate Lhotse trusts and whose length it pads or cuts to fit."""
     for track in cut.tracks if isinstance(cut, MixedCut) else []:
-        _check_source(track.cut, name)
+        check_source(track.cut, name)
     recording = getattr(cut, "recording", None)
     if recording is None:
         return
-    stated = _source_rate(recording)
+    stated = source_rate(recording)
     for path in (source.source for source in recording.sources if source.type == "file"):
-        header = _header_of(path)
+        header = header_of(path)
         if header is None:
             continue
         if header.samplerate != stated:
@@ -82,7 +89,7 @@ def _check_source(cut: Cut, name: str) -> None:
             raise ValueError(f"it ends at {cut.end:g} seconds, but {path} is cut short at {header.duration:g}")
 
 
-def _source_rate(recording: Recording) -> int:
+def source_rate(recording: Recording) -> int:
     """The sample rate that the manifest states for the files, before any resampling."""
     for transform in recording.transforms or []:
         arguments = transform.get("kwargs", {}) if isinstance(transform, dict) else vars(transform)
@@ -91,7 +98,7 @@ def _source_rate(recording: Recording) -> int:
     return recording.sampling_rate
 
 
-def _header_of(path: str) -> "soundfile._SoundFileInfo | None":
+def header_of(path: str) -> "soundfile._SoundFileInfo | None":
     """A file's header, or None if libsndfile cannot read it or it is Opus, which Lhotse decodes at any rate."""
     with open(path, "rb"):  # a missing file is best explained by the system
         try:

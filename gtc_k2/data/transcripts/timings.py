@@ -49,11 +49,12 @@ def write_ctm(path: AnyPath, utterances: Iterable[Cut], level: str = "word") -> 
     if escaped:
         logger.warning("spaces separate the columns of a CTM file, so ids such as %r are written as %s", *escaped)
     rows.sort(key=lambda row: (*row[:2], row[2].start))
-    lines = (
-        f"{name} {channel} {item.start:.3f} {item.duration:.3f} {item.symbol} {item.score:.4f}\n"
-        for name, channel, item in rows
-    )
-    write_text(path, "".join(lines))
+    write_text(path, "".join(ctm_line(*row) for row in rows))
+
+
+def ctm_line(name: str, channel: int, item: AlignmentItem) -> str:
+    """One line of a CTM file, with its line end."""
+    return f"{name} {channel} {item.start:.3f} {item.duration:.3f} {item.symbol} {item.score:.4f}\n"
 
 
 def write_textgrids(folder: AnyPath, utterances: Iterable[Cut]) -> None:

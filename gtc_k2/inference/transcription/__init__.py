@@ -1,0 +1,1 @@
+"""From audio files to text with times and confidences, as ``gtc-k2 transcribe`` gives it."""
