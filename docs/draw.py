@@ -7,6 +7,8 @@ DOCS = Path(__file__).parent
 
 for page in (
     DOCS / "loss.md",
+    DOCS / "mmi.md",
+    DOCS / "transducers.md",
     DOCS / "supervision.md",
     DOCS / "spoken-forms.md",
     DOCS / "operations.md",

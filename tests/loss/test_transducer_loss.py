@@ -141,7 +141,8 @@ def test_no_path_padding_and_empty_utterances(engine):
         gtc.transducer_loss(logits, graphs, lengths, reduction="none", engine=engine), logits
     )
     assert losses[1:4].tolist() == [math.inf, 0, math.inf]
-    assert not gradient[1:4].any() and not gradient.masked_fill(is_real, 0).any()
+    assert not gradient[1:4].any()
+    assert not gradient.masked_fill(is_real, 0).any()
     total, expected = with_gradient(
         gtc.transducer_loss(clean, graphs, lengths, zero_infinity=True, engine=engine), clean
     )
@@ -151,7 +152,7 @@ def test_no_path_padding_and_empty_utterances(engine):
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf])
 def test_nan_stays_in_its_utterance(engine, bad):
-    graphs = gtc.TransducerGraphs.build([[1], [2], gtc.LabelGraph.from_nbest([[3]]).scale(1.0)])
+    graphs = gtc.TransducerGraphs.build([[1], [2], [3]])
     graphs.arcs.scores[-1] = bad
     logits = random_logits(graphs, 2)
     logits.data[0, 1, 0, 3] = bad
@@ -169,7 +170,8 @@ def test_minus_infinity_is_a_probability_of_zero(engine):
         gtc.transducer_loss(joiner.logits(graphs.contexts), graphs, engine=engine), joiner.table
     )
     assert_close(loss, enumerated_loss(joiner, 0, 2, {(1,): 0.5}, "rnnt"))
-    assert gradient.isfinite().all() and not gradient[..., 2].any()
+    assert gradient.isfinite().all()
+    assert not gradient[..., 2].any()
 
 
 def test_a_sure_model_never_has_a_negative_loss():
@@ -219,7 +221,8 @@ def test_any_strides_threads_and_backward_passes_agree():
 def test_an_empty_batch_or_no_frames(shape):
     logits = torch.zeros(shape, requires_grad=True)
     loss, gradient = with_gradient(gtc.transducer_loss(logits, gtc.TransducerGraphs.build([[]] * shape[0])), logits)
-    assert loss == 0 and gradient.shape == shape
+    assert loss == 0
+    assert gradient.shape == shape
 
 
 def test_bad_graphs_are_refused():

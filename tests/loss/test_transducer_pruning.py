@@ -77,7 +77,7 @@ def test_the_pruned_loss_sums_the_alignments_within_the_ranges(engine, topology)
 )
 def test_ranges_hold_a_path_whenever_the_frames_allow_one(topology, prune_range):
     parts = [gtc.LabelGraph.from_arcs(*random_acceptor(seed, tokens=(1, 2))) for seed in range(20)]
-    labels = [[1, 1, 2] + part + [2, 2, 1, 3] + part + [1] for part in parts]
+    labels = [gtc.concat([1, 1, 2], part, [2, 2, 1, 3], part, [1]) for part in parts]
     graphs = gtc.TransducerGraphs.build(labels)
     fewest = graphs.min_frames(topology, prune_range)
     lengths = fewest + torch.tensor([-1, 0, 0, 1, 9] * 4)
@@ -117,7 +117,8 @@ def test_an_utterance_with_nan_or_no_frames_leaves_the_others_alone():
     am.data[0, 3, 1] = math.nan
     losses, ranges = gtc.simple_transducer_loss(am, lm, graphs, [7, 7, 0], reduction="none")
     for each in losses, pruned_losses(am, lm, graphs, [7, 7, 0], ranges):
-        assert each[0].isnan() and each[1].isfinite() and each[2] == math.inf
+        assert each.isnan().tolist() == [True, False, False]
+        assert each.isinf().tolist() == [False, False, True]
         assert with_gradient(each, am)[1][1:].isfinite().all()
 
 
@@ -127,7 +128,7 @@ def test_bad_arguments_of_pruning_are_refused():
     for call, message in [
         (lambda: gtc.simple_transducer_loss(am, lm[:, :2], graphs), r"lm must be a tensor of \[1, 3, 4\]"),
         (lambda: gtc.simple_transducer_loss(am, lm, graphs, prune_range=1), "prune_range must be 2 or more"),
-        (lambda: gtc.simple_transducer_loss(am, lm, graphs, lm_only_scale=1.5), "sum to less than 1"),
+        (lambda: gtc.simple_transducer_loss(am, lm, graphs, lm_only_scale=1.5), "sum to under 1"),
         (
             lambda: gtc.prune_joiner_inputs(am, lm, torch.zeros(1, 3, 1).long()),
             r"integer tensor of \[1, 4, prune_range",

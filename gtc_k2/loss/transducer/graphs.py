@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -10,12 +11,17 @@ import torch
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.trimming import trim
 from gtc_k2.graphs.batch import GraphBatch, Labels, label_arcs
+from gtc_k2.graphs.core.drawing import draw
 from gtc_k2.graphs.core.labels import RESERVED
-from gtc_k2.graphs.core.ragged import RaggedArcs, concatenate, sizes_of
+from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, concatenate, sizes_of
+from gtc_k2.graphs.core.symbols import Symbols
 from gtc_k2.graphs.core.traversal import UNREACHED
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.loss.transducer.contexts import as_trees, depths_of, last_tokens, leaf_sequences, state_items, with_contexts
-from gtc_k2.loss.transducer.topology import one_token_per_step, tokens_per_frame
+from gtc_k2.loss.transducer.topology import FrameGraphs, frame_graphs, tokens_per_frame, with_blank_loops
+
+if TYPE_CHECKING:
+    import graphviz
 
 
 @dataclass(eq=False)
@@ -36,6 +42,7 @@ class TransducerGraphs:
     blank: int
     sequences: torch.Tensor | None = None
     positions: torch.Tensor | None = None
+    _frame_graphs: dict[tuple[str, int], FrameGraphs] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         return len(self.arcs)
@@ -100,11 +107,31 @@ class TransducerGraphs:
             raise ValueError(f"the predictor returned {list(outputs.shape)} for {list(self.sequences.shape)} tokens")
         return outputs.flatten(0, 1).index_select(0, self.positions.flatten()).unflatten(0, self.positions.shape)
 
+    def draw(self, symbols: Symbols | None = None, item: int = 0) -> "graphviz.Digraph":
+        """One item's graph as a ``graphviz.Digraph``, with the states' numbers in the joiner's output."""
+        return draw(self.arcs.select(np.array([range(len(self))[item]])), symbols)
+
     def min_frames(self, topology: str = "rnnt", prune_range: int | None = None) -> torch.Tensor:
         """``[batch]``, the fewest frames that give a finite loss; 2 ** 30 for a graph that has no path."""
-        steps = GraphBatch.from_frame_arcs(one_token_per_step(self.arcs, self.blank, topology), []).min_frames
         most = tokens_per_frame(topology, UNREACHED if prune_range is None else prune_range)
+        structure = one_symbol_per_arc(self, topology)
+        steps = GraphBatch.from_frame_arcs(RaggedArcs(*structure, torch.zeros(len(structure[3]))), []).min_frames
         return torch.where(steps == UNREACHED, steps, (steps + most - 1) // most)
+
+
+def frame_graphs_of(graphs: TransducerGraphs, topology: str, rows: int = 0) -> FrameGraphs:
+    """The frame graphs for a joiner with ``rows`` states. They are kept, since a pruned step has two losses."""
+    key = topology, max(rows, graphs.contexts.shape[1])
+    if key not in graphs._frame_graphs:
+        graphs._frame_graphs[key] = frame_graphs(graphs.arcs, graphs.blank, *key)
+    return graphs._frame_graphs[key]
+
+
+def one_symbol_per_arc(graphs: TransducerGraphs, topology: str) -> Structure:
+    """The topology's moves, without skew. Frame state ``f`` is in state ``f % states``; its first arc is a blank."""
+    if topology == "ctc":
+        return frame_graphs_of(graphs, topology).structure
+    return with_blank_loops(graphs.arcs, graphs.blank)
 
 
 def _with_both_ends(arcs: RaggedArcs) -> RaggedArcs:

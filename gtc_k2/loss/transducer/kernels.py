@@ -15,7 +15,7 @@ _TASKS = 64
 
 
 class Rows(NamedTuple):
-    """The joiner's output. Row ``r`` of a frame starts at ``item * item_stride + frame * frame_stride + r * stride``."""
+    """The joiner's output. A frame's row ``r`` is at ``item * item_stride + frame * frame_stride + r * stride``."""
 
     values: np.ndarray
     item_stride: int

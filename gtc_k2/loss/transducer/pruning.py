@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from gtc_k2.engines.inputs import to_device_of
-from gtc_k2.loss.transducer.graphs import TransducerGraphs
+from gtc_k2.loss.transducer.graphs import TransducerGraphs, one_symbol_per_arc
 from gtc_k2.loss.transducer.scores import Gathering
 from gtc_k2.loss.transducer.selection import Occupancy, select_states
-from gtc_k2.loss.transducer.topology import one_token_per_step, tokens_per_frame
+from gtc_k2.loss.transducer.topology import tokens_per_frame
 from gtc_k2.native.threads import share_tasks
 
 _FRAMES_PER_THREAD = 500
@@ -24,9 +24,7 @@ def prune_joiner_inputs(am: torch.Tensor, lm: torch.Tensor, ranges: torch.Tensor
         ranges: ``[batch, frames, prune_range]``, from `simple_transducer_loss`.
     """
     if am.ndim != 3 or lm.ndim != 3 or len(am) != len(lm):
-        raise ValueError(
-            f"am and lm must be [batch, frames, dim] and [batch, states, dim], not {list(am.shape)} and {list(lm.shape)}"
-        )
+        raise ValueError(f"am and lm must be [batch, frames or states, dim], not {list(am.shape)} and {list(lm.shape)}")
     batch, states, _ = lm.shape
     ranges = checked_ranges(ranges, batch, am.shape[1], states).to(lm.device)
     rows = ranges + states * torch.arange(batch, device=lm.device)[:, None, None]
@@ -61,12 +59,11 @@ def best_ranges(
         columns = gathering.columns
         values = np.ascontiguousarray(posteriors.numpy(force=True), np.float32)
         occupancy = Occupancy(values, columns.splits, columns.skews, gathering.lengths)
-        moves = one_token_per_step(graphs.arcs, graphs.blank, topology)
         share_tasks(
             select_states,
             min(batch, batch * frames // _FRAMES_PER_THREAD),
             tuple(occupancy),
-            moves.structure()[:3],
+            one_symbol_per_arc(graphs, topology)[:3],
             graphs.state_counts.numpy(),
             tokens_per_frame(topology, prune_range),
             topology == "rnnt",

@@ -26,7 +26,7 @@ class Occupancy(NamedTuple):
 
 
 class Moves(NamedTuple):
-    """One graph of `one_token_per_step`. Its frame states are called nodes here."""
+    """One graph of `one_symbol_per_arc`. Its frame states are called nodes here."""
 
     splits: np.ndarray
     destinations: np.ndarray
@@ -114,7 +114,7 @@ def _guide(occupancy: Occupancy, item: int, moves: Moves, ranges: np.ndarray) ->
         while head < tail and hops[head] < moves.per_frame:
             for arc in range(moves.splits[queue[head]], moves.splits[queue[head] + 1]):
                 node = moves.destinations[arc]
-                if node == final or seen[node] == frame or (head > 0 and node < moves.states):
+                if node == final or seen[node] == frame:
                     continue
                 seen[node] = frame
                 queue[tail], parents[tail], hops[tail] = node, head, hops[head] + 1

@@ -62,9 +62,7 @@ def simple_transducer_loss(
     if not torch.is_tensor(lm) or lm.shape != (batch, states, classes):
         raise ValueError(f"lm must be a tensor of {[batch, states, classes]}, not {list(getattr(lm, 'shape', []))}")
     if not (lm_only_scale >= 0 and am_only_scale >= 0 and lm_only_scale + am_only_scale < 1):
-        raise ValueError(
-            f"the scales must be 0 or more and sum to less than 1, not {lm_only_scale} and {am_only_scale}"
-        )
+        raise ValueError(f"the scales must be 0 or more and sum to under 1, not {lm_only_scale} and {am_only_scale}")
     job, columns = plan_job(graphs, lengths, topology, states, reduction, zero_infinity)
     tokens_per_frame(topology, prune_range)
     gathering = Gathering(columns, lengths, engine)

@@ -20,9 +20,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.graphs.core.arc_maps import take_or_zero
 from gtc_k2.graphs.core.labels import FINAL
-from gtc_k2.graphs.core.ragged import RaggedArcs, check_batch_size, sizes_of, splits_of, spread
+from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, check_batch_size, sizes_of, splits_of, spread
 from gtc_k2.loss.transducer.contexts import arc_ends, depths_of, last_tokens, state_items
 
 FREE = 0
@@ -40,6 +39,14 @@ class Columns(NamedTuple):
     extra_steps: np.ndarray  # [batch], how many more steps than frames a path has
 
 
+class FrameGraphs(NamedTuple):
+    """A batch of frame graphs without their weights, which may need a new autograd graph for each loss."""
+
+    structure: Structure
+    origins: np.ndarray  # by frame arc, the arc whose weight it takes, or -1
+    columns: Columns
+
+
 def check_topology(topology: str) -> None:
     """Refuse a topology that is not one of the three."""
     if topology not in ("rnnt", "monotonic", "ctc"):
@@ -48,19 +55,15 @@ def check_topology(topology: str) -> None:
 
 def tokens_per_frame(topology: str, prune_range: int) -> int:
     """The most tokens that a frame of ``prune_range`` states can emit."""
+    check_topology(topology)
     least = 2 if topology == "rnnt" else 1
     if operator.index(prune_range) < least:
         raise ValueError(f"prune_range must be {least} or more for the topology {topology!r}, not {prune_range}")
     return int(prune_range) - 1 if topology == "rnnt" else 1
 
 
-def one_token_per_step(graphs: RaggedArcs, blank: int, topology: str) -> RaggedArcs:
-    """Frame graphs without skew, whose frame state ``f`` is in state ``f % states``. RNN-T gets the monotonic ones."""
-    return frame_graphs(graphs, blank, "monotonic" if topology == "rnnt" else topology, 0)[0]
-
-
-def frame_graphs(graphs: RaggedArcs, blank: int, topology: str, padded_states: int) -> tuple[RaggedArcs, Columns]:
-    """The frame graphs of `TransducerGraphs.arcs`, and their columns for at least ``padded_states`` states."""
+def frame_graphs(graphs: RaggedArcs, blank: int, topology: str, padded_states: int) -> FrameGraphs:
+    """The frame graphs of `TransducerGraphs.arcs`, with columns for at least ``padded_states`` states."""
     check_topology(topology)
     graphs.check_layout()
     repeats = topology == "ctc"
@@ -109,10 +112,19 @@ def frame_graphs(graphs: RaggedArcs, blank: int, topology: str, padded_states: i
     order = np.argsort(frame_sources, kind="stable")
     arc_splits = splits_of(np.bincount(frame_sources, minlength=state_splits[-1]))
     targets = targets[order] - state_splits[:-1].repeat(sizes_of(arc_splits[state_splits]))
-    scores = take_or_zero(graphs.scores, origins[order])
-    return RaggedArcs(
-        state_splits, arc_splits, targets.astype(np.int32), labels[order].astype(np.int32), scores
-    ), columns
+    structure = state_splits, arc_splits, targets.astype(np.int32), labels[order].astype(np.int32)
+    return FrameGraphs(structure, origins[order], columns)
+
+
+def with_blank_loops(graphs: RaggedArcs, blank: int) -> Structure:
+    """The graphs with a loop as each state's first arc, so that each arc is one symbol of the monotonic topology."""
+    graphs.check_layout()
+    loops = np.ones(graphs.state_splits[-1], bool)
+    loops[graphs.state_splits[1:] - 1] = False
+    first_arcs = graphs.arc_splits[:-1][loops]
+    destinations = np.insert(graphs.destinations, first_arcs, state_items(graphs)[1][loops])
+    arc_splits = graphs.arc_splits + splits_of(loops)
+    return graphs.state_splits, arc_splits, destinations, np.insert(graphs.labels, first_arcs, blank)
 
 
 def _columns(
