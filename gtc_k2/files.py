@@ -146,6 +146,13 @@ def write_text(path: AnyPath, text: str) -> None:
         temporary.write_bytes(gzip.compress(text.encode()) if temporary.suffix.lower() == ".gz" else text.encode())
 
 
+def write_lines(path: AnyPath, lines: Iterable[str]) -> None:
+    """`write_text` for a stream of lines with their ends. A file name that is not text is escaped as JSON would."""
+    opener: Any = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    with atomic(path) as temporary, opener(temporary, "wt", encoding="utf-8", errors="backslashreplace") as file:
+        file.writelines(lines)
+
+
 def write_json(path: AnyPath, value: object) -> None:
     """Write indented JSON atomically."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")

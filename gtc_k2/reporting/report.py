@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import jinja2
 import matplotlib
 import numpy as np
 from lhotse.cut import Cut
@@ -20,19 +19,19 @@ from gtc_k2.data.manifests.io import name_of, stream_utterances, supervision_of
 from gtc_k2.data.manifests.stored_labels import alternatives_of
 from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, TRAINING_FILE, DevScore, described, load_description
 from gtc_k2.experiment.folder import EXPERIMENT_FILE, PSEUDO_LABELS_FILE, read_settings
-from gtc_k2.files import AnyPath, read_json, write_text
+from gtc_k2.files import AnyPath, read_json
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.inference.loading import load_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.plotting import plot_network, plot_posteriors
 from gtc_k2.reporting.label_statistics import LabelStatistics
+from gtc_k2.reporting.pages import MAX_SKIPPED, write_page
 from gtc_k2.reporting.results import RESULTS_FILE, result_rows
 from gtc_k2.skipping import Skipped
 
 REPORT_FILE = "report.html"
 _CURVE_POINTS = 150
 _MAX_CURVES = 14
-_MAX_SKIPPED = 50
 
 
 @dataclass
@@ -80,14 +79,13 @@ def write_report(exp_dir: AnyPath, config: Config | None = None, cuts: Iterable[
             "dev_curves": _data_url(_dev_curves(scored[:_MAX_CURVES])) if scored else None,
             "scored": scored,
             "described": described,
-            "max_skipped": _MAX_SKIPPED,
+            "max_skipped": MAX_SKIPPED,
             "statistics": statistics.rows(),
             "confidences": _data_url(_confidences(statistics)) if statistics.confidences else None,
             "samples": list(_samples(statistics, run_folder, config, labels)),
             "settings": settings,
         }
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    write_text(folder / REPORT_FILE, templates.get_template("report.html.jinja").render(content))
+    write_page(folder / REPORT_FILE, "report.html.jinja", content)
     return folder / REPORT_FILE
 
 

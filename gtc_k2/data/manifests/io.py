@@ -1,6 +1,5 @@
 """Lhotse manifests as utterances: cuts that have exactly one supervision, which spans them."""
 
-import gzip
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -18,7 +17,7 @@ from gtc_k2.data.manifests.stored_labels import field_of
 from gtc_k2.data.manifests.utterances import Trimmer
 from gtc_k2.data.manifests.utterances import as_utterances as as_utterances
 from gtc_k2.data.manifests.utterances import iter_utterances as iter_utterances
-from gtc_k2.files import MANIFEST_ENDINGS, AnyPath, atomic, ending, file_digest, is_manifest, json_lines, read_text
+from gtc_k2.files import MANIFEST_ENDINGS, AnyPath, ending, file_digest, is_manifest, json_lines, read_text, write_lines
 
 _OTHER_FORMS = "`gtc-k2 prepare` converts the manifests of NeMo, SpeechBrain and Hugging Face"
 
@@ -103,13 +102,13 @@ def check_manifest_name(path: AnyPath) -> None:
 def write_cuts(path: AnyPath, cuts: Iterable[Cut]) -> None:
     """Write a manifest in UTF-8, whole or not at all."""
     check_manifest_name(path)
-    opener: Any = gzip.open if Path(path).suffix == ".gz" else open
-    # Lhotse's writer uses the locale's encoding. The escapes, for file names that are not text, are JSON's too.
-    with atomic(path) as temporary, opener(temporary, "wt", encoding="utf-8", errors="backslashreplace") as lines:
-        for cut in cuts:
-            if cut.is_in_memory:
-                raise ValueError(f"cut {cut.id} holds its audio in memory; read Shar folders with stream_utterances")
-            lines.write(json.dumps(cut.to_dict(), ensure_ascii=False) + "\n")
+    write_lines(path, map(_json_line, cuts))  # Lhotse's writer uses the locale's encoding
+
+
+def _json_line(cut: Cut) -> str:
+    if cut.is_in_memory:
+        raise ValueError(f"cut {cut.id} holds its audio in memory; read Shar folders with stream_utterances")
+    return json.dumps(cut.to_dict(), ensure_ascii=False) + "\n"
 
 
 def _check_fields(utterance: Cut) -> None:

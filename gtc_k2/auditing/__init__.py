@@ -1,0 +1,1 @@
+"""Finding the wrong words in a corpus's transcripts."""
