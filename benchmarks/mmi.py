@@ -10,7 +10,7 @@ import torch
 from harness import Row, Work, machine, peak_megabytes, quartiles, table
 from loss import compared, step
 from tabulate import tabulate
-from workloads import PIECES, Shape, Workload, nbest_lists, workload
+from workloads import PIECES, Shape, Workload, nbest_lists, network_graphs, workload
 
 import gtc_k2 as gtc
 
@@ -72,13 +72,15 @@ def against_k2() -> Iterator[Row]:
         numerator, all_paths = (partial(k2_loss, work, fsas, output_beam=8.0) for fsas in (numerators, copies))
         theirs = step(lambda leaf, a=numerator, b=all_paths: a(leaf) - b(leaf), work.logits.log_softmax(2))
         yield Row(f"MMI, 2-gram, {K2_SHAPE}, {kind}", "k2", *quartiles(shared(work, numerators, copies), theirs))
-    for shape in PHONES, PIECES:
+    for shape, kind in (PHONES, "transcripts"), (PIECES, "transcripts"), (PHONES, "20-best networks"):
         work = workload(shape, True)
-        graphs = k2.ctc_graph(work.transcripts())
+        graphs = (
+            k2.ctc_graph(work.transcripts()) if kind == "transcripts" else network_graphs(nbest_lists(work)).to_fsa()
+        )
         ours = partial(gtc.gtc_loss, graphs=graphs, input_lengths=work.lengths, delay_penalty=0.01)
         theirs = partial(k2_loss, work, graphs, delay_penalty=0.01)
         steps = (step(loss, work.logits.log_softmax(2)) for loss in (ours, theirs))
-        yield Row(f"delay penalty, {shape}, confident", "k2", *quartiles(*steps))
+        yield Row(f"delay penalty, {shape}, confident, {kind}", "k2", *quartiles(*steps))
 
 
 def memory() -> str:
@@ -99,7 +101,7 @@ def memory() -> str:
 
 
 @click.command()
-@click.option("--large", is_flag=True, help="Time batches of ten times the size, and larger denominators.")
+@click.option("--large", is_flag=True, help="Time batches of ten times the size, and larger denominators, for minutes.")
 def main(large: bool) -> None:
     """The rows against k2 need a Python that has it."""
     rows = [*against_copies(LARGE_CASES if large else CASES)]

@@ -28,7 +28,8 @@ def witten_bell_arpa(sentences: Iterable[Sequence[str]], words: Iterable[str], o
     followers = _followers(sentences, words, order)
     unseen = {history: len(seen) / (len(seen) + seen.total()) for history, seen in followers.items() if history}
     total = followers[()].total()
-    probabilities = {("<s>",): 1e-99} | {(word,): count / total for word, count in followers[()].items()}
+    probabilities: dict[History, float] = {("<s>",): 1e-99}
+    probabilities |= {(word,): count / total for word, count in followers[()].items()}
     for size in range(1, order):
         for history in [ngram for ngram in probabilities if len(ngram) == size and ngram in unseen]:
             seen = (1 - unseen[history]) / followers[history].total()

@@ -24,7 +24,7 @@ def ctc_loss(
     log_probs: torch.Tensor,
     targets: torch.Tensor,
     input_lengths: Lengths,
-    target_lengths: Lengths | None = None,
+    target_lengths: Lengths | None,
     blank: int = 0,
     reduction: str = "mean",
     zero_infinity: bool = False,
@@ -38,7 +38,7 @@ def ctc_loss(
         log_probs: ``[frames, batch, classes]``, or ``[frames, classes]`` for one utterance.
         targets: ``[batch, longest]`` padded, or ``[sum(target_lengths)]`` end to end, or a ``k2.RaggedTensor``.
         input_lengths: ``[batch]``, as a tensor or a sequence.
-        target_lengths: ``[batch]``, likewise. A ``RaggedTensor`` needs none.
+        target_lengths: ``[batch]``, likewise. With a ``RaggedTensor`` it may be None.
         blank: The blank class.
         reduction: ``"mean"`` divides each loss by its target length and then averages; ``"sum"``; ``"none"``.
         zero_infinity: As in `gtc_loss`, like ``engine`` and ``from_logits``.
@@ -79,11 +79,7 @@ class CTCLoss(torch.nn.Module):
         self.from_logits = from_logits
 
     def forward(
-        self,
-        log_probs: torch.Tensor,
-        targets: torch.Tensor,
-        input_lengths: Lengths,
-        target_lengths: Lengths | None = None,
+        self, log_probs: torch.Tensor, targets: torch.Tensor, input_lengths: Lengths, target_lengths: Lengths | None
     ) -> torch.Tensor:
         """`ctc_loss` with the module's options."""
         return ctc_loss(

@@ -20,7 +20,7 @@ from gtc_k2.graphs.algorithms.trimming import trim, trim_with_arc_map
 from gtc_k2.graphs.batch import GraphBatch, label_arcs
 from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_ids
 from gtc_k2.graphs.core.fsa import Fsa, is_fsa
-from gtc_k2.graphs.core.labels import FINAL, RESERVED, blank_id
+from gtc_k2.graphs.core.labels import FINAL, RESERVED, blank_id, swap_blank
 from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list
 from gtc_k2.graphs.core.symbol_table import AnySymbols, SymbolTable
 from gtc_k2.graphs.label_graph import LabelGraph
@@ -139,10 +139,12 @@ class Denominator:
                 raise ValueError(f"the model has the word {names[0]!r}; give the tokens' ids as symbols")
             symbols = {word: int(word) for word in ngram.words[1:]}
         table = SymbolTable(symbols)
+        blank = options.get("blank", 0)
+        # As in k2, 0 and the blank trade places for `is_word`, which keeps tags such as #0 from scoring as <unk>.
         numbers = {
             label: number
             for label, name in table.items()
-            if label != options.get("blank", 0) and (number := ngram.number(name, is_word(1, name))) is not None
+            if label != blank and (number := ngram.number(name, is_word(swap_blank(label, blank), name))) is not None
         }
         denominator = cls(LabelGraph(_ngram_arcs(ngram, numbers)), **options)
         denominator.ngram = ngram

@@ -97,13 +97,11 @@ def segment_losses(
         log_probs, labels = with_derived_columns(log_probs, arcs, lengths, blank, from_logits)
         arcs = replace(arcs, labels=labels)
         from_logits = False
-    if delay_penalty and isinstance(arcs, GraphBatch):
-        starts = (arcs.origins >= 0) & (arcs.labels != blank)
-        log_probs, labels = with_delay_penalty(log_probs, arcs, starts, lengths, delay_penalty, from_logits)
-        arcs = replace(arcs, labels=labels)
-        from_logits = False
     factors = np.full(len(lengths), -1 / max(len(lengths), 1) if reduction == "mean" else -1.0)
     job = Job(arcs, lengths, factors, reduction != "none", zero_infinity, bool(from_logits))
+    if delay_penalty and isinstance(arcs, GraphBatch):
+        starts = (arcs.origins >= 0) & (arcs.labels != blank)
+        log_probs, job = with_delay_penalty(log_probs, job, starts, delay_penalty)
     return choose_engine(engine, log_probs)(log_probs, job)
 
 

@@ -14,8 +14,9 @@ PARTS = [[1, 4, 18], [1, 0, 11], [2, 13, 6]]
 
 
 @pytest.mark.parametrize("from_logits", [False, True])
-def test_the_delay_penalty_rewards_each_early_start(engine, from_logits):
-    slots = [{1: 0.7, 2: 0.3}, {1: 0.5, None: 0.5}]
+@pytest.mark.parametrize("rival", [2, None], ids=["one count of tokens", "several counts"])
+def test_the_delay_penalty_rewards_each_early_start(engine, from_logits, rival):
+    slots = [{1: 0.5, rival: 0.5}, {1: 0.7, 2: 0.3}]
     tables, lengths = [slot_weights(slots), {(2, 1): 1.0}], [5, 4]
     logits = torch.randn(2, 5, 3, requires_grad=True)
     log_probs = logits.log_softmax(2)
@@ -33,6 +34,16 @@ def test_the_delay_penalty_rewards_each_early_start(engine, from_logits):
         loss, minus_posteriors = enumerate_frames(log_probs[item, :length], weight_of)
         assert_close(losses[item], loss)
         assert_close(gradient[item, :length] - log_probs[item, :length].exp(), minus_posteriors)
+
+
+def test_a_long_transcripts_delay_penalty_keeps_its_precision():
+    log_probs, tokens = scores(1, 2000, 6), torch.randint(1, 6, (400,)).tolist()
+    actual = with_gradient(gtc.gtc_loss(log_probs, [tokens], delay_penalty=0.05), log_probs)
+    # Beside a graph with several counts of tokens, the penalty goes into columns of scores.
+    precise = log_probs.double().expand(2, -1, -1)
+    losses = gtc.gtc_loss(precise, [tokens, gtc.concat(gtc.optional(1), [2])], delay_penalty=0.05, reduction="none")
+    for ours, expected in zip(actual, with_gradient(losses[0], log_probs), strict=True):
+        assert_close(ours, expected, 2e-5)
 
 
 def test_a_wildcard_is_a_token_for_the_delay_penalty():
@@ -102,7 +113,7 @@ def test_ctc_loss_takes_ragged_targets():
 
     log_probs, targets = scores(9, 3, 5), k2.RaggedTensor([[1, 2], [], [3]])
     expected = torch.nn.functional.ctc_loss(log_probs, torch.tensor([1, 2, 3]), [9, 8, 7], [2, 0, 1])
-    assert_close(gtc.CTCLoss()(log_probs, targets, [9, 8, 7]), expected)
+    assert_close(gtc.CTCLoss()(log_probs, targets, [9, 8, 7], None), expected)
     with pytest.raises(ValueError, match="item 1 has length 1"):
         gtc.ctc_loss(log_probs, targets, [9, 8, 7], [2, 1, 0])
     with pytest.raises(ValueError, match="2 axes"):
