@@ -38,7 +38,10 @@ def transcribe(
     if output_dir is None and len(forms) > 1:
         raise click.UsageError("several formats need --output-dir")
 
+    from tqdm import tqdm
+
     from gtc_k2.config import load_config
+    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
     from gtc_k2.files import write_text
     from gtc_k2.inference.loading import load_teacher
     from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer
@@ -53,7 +56,8 @@ def transcribe(
     if output_dir is not None:
         outputs = {name: {form: output_dir / f"{name}.{_ENDINGS[form]}" for form in forms} for name in files}
         written = [path for paths in outputs.values() for path in paths.values()]
-        check_files([*written], [*files.values(), model, *config_files], config)
+        others = [path for path in files.values() if path.suffix.lower() not in AUDIO_ENDINGS]  # no output ends so
+        check_files([*written], [*others, model, *config_files], config)
     recognizer = load_teacher(model, config)
     if "ctm" in forms and isinstance(recognizer, Seq2SeqRecognizer):
         raise ValueError(f"CTM needs the times of words, which {model} does not give; it can write text, JSON and SRT")
@@ -63,7 +67,8 @@ def transcribe(
     skipped = Skipped()
     for result in transcribe_audio(recognizer, files.values(), config, skipped=skipped):
         if output_dir is None:
-            click.echo((f"{result.id}\t" if has_ids else "") + result.formatted(forms[0]), nl=False)
+            with tqdm.external_write_mode():
+                click.echo((f"{result.id}\t" if has_ids else "") + result.formatted(forms[0]), nl=False)
         for form, path in outputs.get(result.id, {}).items():
             write_text(path, result.formatted(form))
     if skipped.by_name:

@@ -2,14 +2,17 @@
 
 import json
 import math
+import re
+import shlex
 from collections import Counter
 from itertools import groupby, product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
 import torch
-from tones import command, sung
+from tones import TINY, command, sung
 
 import gtc_k2 as gtc
 from gtc_k2.data.transcripts.readers.json_files import read_json_sources
@@ -174,6 +177,35 @@ def test_ids_keep_files_of_one_name_apart(tmp_path):
         path.parent.mkdir(exist_ok=True)
         path.touch()
     assert list(audio_files(paths)) == ["x/1", "y/1", "y/2.wav", "y/2.mp3"]
+
+
+def test_the_manuals_examples(teacher, tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "transcribing.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+    for folder in ("exp", "recordings"):
+        Path(folder).mkdir()
+    Path("exp/gtc").symlink_to(teacher)
+    soundfile.write("talk.mp3", sung(Path("recordings"), "first", "do re mi").load_audio()[0], 8000)
+    lines = re.findall(r"^gtc-k2 (transcribe --model exp/gtc .*)", page, re.MULTILINE)
+    assert [command(*shlex.split(line)) for line in lines] == ["do re mi\n", ""]
+    exec(re.findall(r"```python model\n(.*?)```", page, re.DOTALL)[0], {})
+    assert capsys.readouterr().out.startswith("do re mi\n")
+    assert Path("talk.srt").read_text().endswith("do re mi\n\n")
+
+
+@pytest.mark.parametrize("objective", ["transducer", "mmi"])
+def test_models_of_other_objectives_transcribe_long_audio(corpus, tmp_path, objective):
+    cuts = gtc.stream_utterances(corpus / "transcribed.jsonl.gz")
+    model = gtc.train(
+        gtc.load_config([], [*TINY, f"objective={objective}", "training.steps=150"]), cuts, tmp_path / "exp"
+    )
+    text = " ".join(["do re mi fa"] * 36)
+    cut = sung(tmp_path, "long", text)
+    (result,) = gtc.transcribe_audio(model, tmp_path / "long.wav")
+    assert gtc.transcribe(model, [cut], gtc.SearchConfig()) == {"long": result.text}
+    assert gtc.count_errors({"": text}, {"": result.text}).rate < 10
+    assert np.mean([word.confidence for word in result.words]) > 0.8
+    assert result.words[-1].start == pytest.approx(cut.duration - 0.25, abs=0.2)
 
 
 @pytest.mark.pretrained

@@ -21,14 +21,17 @@ from gtc_k2.data.sampling import by_duration
 from gtc_k2.decoding.alignment import Span, align
 from gtc_k2.decoding.beam.search import beam_search
 from gtc_k2.decoding.hypothesis import Hypothesis
+from gtc_k2.decoding.rescoring import with_scores
 from gtc_k2.graphs.algorithms.slot_alignment import GAP
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.transduction import WordSpan
 from gtc_k2.graphs.builders.word_graph import WordGraph
 from gtc_k2.graphs.confusion import slot_table
 from gtc_k2.inference.decoder import Decoder
+from gtc_k2.inference.mmi import MmiRecognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.seq2seq.recognizer import Transcripts
+from gtc_k2.inference.transducer import TransducerRecognizer
 from gtc_k2.text.spoken.punctuation import without_punctuation
 from gtc_k2.text.words import is_unspaced, join_units, split_units
 
@@ -36,7 +39,7 @@ SCALE = 1.0  # of the scores; benchmarks/confidence.py finds none that is better
 
 _NBEST = 20
 _MARGIN = 10.0  # in scaled scores; a rival further below the best would not show in four decimals
-_LM_CONTEXT = 2  # words on each side, as a trigram needs
+_LM_CONTEXT = 2  # words on each side, as a trigram or a transducer's predictor needs
 _BATCH_SCORES = 2**22
 _MIN_RIVAL = 0.001
 
@@ -64,6 +67,7 @@ class _Place(NamedTuple):
     before: list[str]
     after: list[str]
     scores: torch.Tensor
+    outputs: torch.Tensor  # the model's, for the word and its neighbours
 
 
 class WordDecoder:
@@ -73,6 +77,8 @@ class WordDecoder:
         self.decoder = Decoder(recognizer, replace(config, nbest=1), 1)
         self._recognizer = recognizer
         self._grammar = self.decoder.grammar
+        self._mmi = recognizer if isinstance(recognizer, MmiRecognizer) else None
+        self._rival_grammar = self._grammar or (self._mmi and self._mmi.token_grammar)
         self._scale = scale
 
     def __call__(self, outputs: torch.Tensor, lengths: torch.Tensor) -> list[list[Word]]:
@@ -87,8 +93,8 @@ class WordDecoder:
         scores = [self.decoder.log_probs_along(frames[:length], best).cpu() for frames, length, best in items]
         graphs = GraphBatch.build([best.tokens for best in hypotheses], merge_repeated=self._recognizer.merge_repeated)
         log_probs, lengths = padded(scores)
-        paths = zip(scores, hypotheses, align(log_probs, graphs, lengths), strict=True)
-        places = [list(self._places(frames, best, path.tokens)) if path.tokens else [] for frames, best, path in paths]
+        spans = (path.tokens for path in align(log_probs, graphs, lengths))
+        places = [list(self._places(*item)) for item in zip(outputs, scores, hypotheses, spans, strict=True)]
         words = iter(self._rated([place for utterance in places for place in utterance], log_probs.shape[2]))
         return [[next(words) for _ in utterance] for utterance in places]
 
@@ -99,9 +105,13 @@ class WordDecoder:
             return []
         return self._grammar.lexicon.word_spans(WordGraph.of_pieces(hypothesis.words), hypothesis.tokens)
 
-    def _places(self, log_probs: torch.Tensor, hypothesis: Hypothesis, tokens: list[Span]) -> Iterator[_Place]:
+    def _places(
+        self, outputs: torch.Tensor, log_probs: torch.Tensor, hypothesis: Hypothesis, tokens: list[Span]
+    ) -> Iterator[_Place]:
+        if not tokens:
+            return
         spans = self._word_spans(hypothesis)
-        context = 1 if self._grammar is None else _LM_CONTEXT
+        context = 1 if self._rival_grammar is None and self._recognizer.is_ctc else _LM_CONTEXT
         # Two frames for each token, which allow only that token and then only the blank.
         fixed = log_probs.new_full((2 * len(tokens), log_probs.shape[1]), -math.inf)
         fixed[torch.arange(0, len(fixed), 2), hypothesis.tokens] = 0.0
@@ -110,18 +120,23 @@ class WordDecoder:
         def spelling(words: list[WordSpan]) -> torch.Tensor:
             return fixed[2 * words[0].start : 2 * words[-1].end - 1] if words else fixed[:0]
 
+        def frames_around(first_token: int, end_token: int) -> slice:
+            first = tokens[first_token - 1].end if first_token else 0
+            return slice(first, tokens[end_token].start if end_token < len(tokens) else len(log_probs))
+
         for number, span in enumerate(spans):
             before = spans[max(number - context, 0) : number]
             after = spans[number + 1 : number + 1 + context]
-            first = tokens[before[-1].end - 1].end if before else 0
-            end = tokens[after[0].start].start if after else len(log_probs)
+            between = frames_around(before[-1].end if before else 0, after[0].start if after else len(tokens))
+            around = frames_around(before[0].start if before else 0, after[-1].end if after else len(tokens))
             yield _Place(
                 word=str(span.word),
                 start=tokens[span.start].start,
                 end=tokens[span.end - 1].end,
                 before=[str(neighbour.word) for neighbour in before],
                 after=[str(neighbour.word) for neighbour in after],
-                scores=torch.cat([spelling(before), log_probs[first:end], spelling(after)]),
+                scores=torch.cat([spelling(before), log_probs[between], spelling(after)]),
+                outputs=outputs[around],
             )
 
     def _rated(self, places: Sequence[_Place], classes: int) -> list[Word]:
@@ -132,20 +147,27 @@ class WordDecoder:
                 *padded([places[index].scores for index in indexes]),
                 beam=_NBEST,
                 nbest=_NBEST,
-                grammar=self._grammar,
+                grammar=self._rival_grammar,
                 # Under a grammar, the prefix that leads may turn out to be no word.
                 margin=_MARGIN / self._scale if self._grammar is None else math.inf,
                 merge_repeated=self._recognizer.merge_repeated,
             )
             for index, nbest in zip(indexes, lists, strict=True):
                 place = places[index]
+                nbest = self._rescored(place, nbest)
                 texts = (_said_in(place, self._words(hypothesis)) for hypothesis in nbest)
                 posteriors = _posteriors(place.word, texts, [self._scale * hypothesis.score for hypothesis in nbest])
                 words[index] = Word(place.word, place.start * step, place.end * step, *posteriors)
         return [words[index] for index in range(len(places))]
 
+    def _rescored(self, place: _Place, nbest: list[Hypothesis]) -> list[Hypothesis]:
+        """The list with the parts of the model that its search lacked."""
+        if isinstance(self._recognizer, TransducerRecognizer):  # the search had the best hypothesis's contexts
+            return with_scores(nbest, self._recognizer.label_scores(place.outputs, [entry.tokens for entry in nbest]))
+        return self._mmi.with_ngram(nbest) if self._mmi and self._grammar else nbest
+
     def _words(self, hypothesis: Hypothesis) -> list[str]:
-        if hypothesis.words is not None:
+        if hypothesis.words is not None and self._grammar is not None:
             return hypothesis.words
         text = self._recognizer.tokenizer.decode(hypothesis.tokens)
         return [str(span.word) for span in self._word_spans(hypothesis)] if is_unspaced(text) else text.split()
