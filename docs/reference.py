@@ -15,7 +15,8 @@ SECTIONS = {
     "Error rates": ("scoring",),
     "TensorFlow's calls, in `gtc_k2.tf_ctc`": ("tf_ctc",),
     "Data and tokens": ("data", "tokenizers", "skipping"),
-    "Training and recognition": ("config", "training", "self_training", "inference"),
+    "Training and recognition": ("config", "training", "self_training", "inference", "segmentation", "auditing"),
+    "icefall and Hugging Face": ("icefall", "integrations"),
     "Recipes and reports": ("cli", "experiment", "reporting", "plotting"),
 }
 

@@ -1,4 +1,8 @@
 from . import tf_ctc as tf_ctc
+from .auditing.auditor import audit as audit
+from .auditing.findings import Finding as Finding
+from .auditing.findings import Suspect as Suspect
+from .auditing.results import Audit as Audit
 from .cli.common import recipe_command as recipe_command
 from .config import Config as Config
 from .config import load_config as load_config
@@ -90,8 +94,11 @@ from .inference.transcribe import transcribe as transcribe
 from .inference.transcription.audio_files import transcribe_audio as transcribe_audio
 from .inference.transcription.formats import Transcription as Transcription
 from .inference.transcription.words import Word as Word
+from .integrations.graph_compiler import GraphCompiler as GraphCompiler
+from .integrations.graph_compiler import MmiGraphCompiler as MmiGraphCompiler
 from .integrations.hf_collator import GtcCollator as GtcCollator
 from .integrations.hf_trainer import GtcTrainer as GtcTrainer
+from .integrations.icefall_transducer import icefall_transducer_losses as icefall_transducer_losses
 from .lm.arpa import read_arpa as read_arpa
 from .lm.bigram import bigram_arpa as bigram_arpa
 from .lm.fst import read_fst_lm as read_fst_lm
@@ -121,6 +128,10 @@ from .scoring.error_rates import compare_systems as compare_systems
 from .scoring.error_rates import count_errors as count_errors
 from .scoring.voting import Vote as Vote
 from .scoring.voting import vote as vote
+from .segmentation.cuts import segment as segment
+from .segmentation.segmenter import Segmenter as Segmenter
+from .segmentation.segments import Segment as Segment
+from .segmentation.segments import SegmentWord as SegmentWord
 from .self_training.labelling import pseudo_label as pseudo_label
 from .self_training.pipeline import SelfTraining as SelfTraining
 from .self_training.pipeline import self_train as self_train

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from typing import cast
 
 from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.errors import UnknownWord
@@ -12,7 +13,7 @@ from gtc_k2.graphs.builders.lexicon import Lexicon
 from gtc_k2.graphs.builders.transduction import WordSpan
 from gtc_k2.graphs.builders.word_graph import written_spans
 from gtc_k2.text.markup import Mark
-from gtc_k2.text.spoken.forms import Piece, SpokenWord, as_alternations, likeliest_words
+from gtc_k2.text.spoken.forms import Piece, SpokenForm, SpokenWord, as_alternations, likeliest_words
 from gtc_k2.text.spoken.languages import ENGLISH, find_language, language_code
 from gtc_k2.text.spoken.verbalizer import spoken_forms
 from gtc_k2.text.spoken.vocabulary import Vocabulary
@@ -41,12 +42,10 @@ class TranscriptVerbalizer:
     def __call__(self, transcripts: Sequence[list[str | Mark]], language: str | None) -> Sequence[Sequence[Piece]]:
         """The transcripts of one utterance, whose supervision names ``language``: all as they are, or all spoken."""
         words = [piece for transcript in transcripts for piece in transcript if isinstance(piece, str)]
-        is_needed = self._config.verbalize or (self._config.verbalize is None and not all(map(self._stands, words)))
-        if not is_needed:
+        if not self._is_needed(words):
             return transcripts
         code = self._language or (find_language(language) if language else self._presumed_language(words))
-        fit = self._vocabulary.fitted if self._config.verbalize else self._vocabulary.with_written
-        spoken = [fit(spoken_forms(transcript, code), code == ENGLISH) for transcript in transcripts]
+        spoken = [self._fitted(transcript, code) for transcript in transcripts]
         said = [word for forms in spoken for word in likeliest_words(forms)]
         unspelled = [word for word in said if word not in self._words]
         numeral = next(filter(_DIGITS.search, said if self._config.verbalize else unspelled), None)
@@ -56,6 +55,19 @@ class TranscriptVerbalizer:
         if not unspelled and not self._has_logged:
             self._log(words, code)
         return spoken
+
+    def forms_of(self, words: Sequence[str]) -> list[SpokenForm]:
+        """The readings of a text without markup. A word that cannot be spelled keeps its form, and is no error."""
+        if not self._is_needed(words):
+            return [(word, {word: 1.0}) for word in words]
+        return cast(list[SpokenForm], self._fitted(words, self._language or self._presumed_language(words)))
+
+    def _is_needed(self, words: Sequence[str]) -> bool:
+        return not all(map(self._stands, words)) if self._config.verbalize is None else self._config.verbalize
+
+    def _fitted(self, transcript: Sequence[str | Mark], language: str | None) -> list[SpokenForm | Mark]:
+        fit = self._vocabulary.fitted if self._config.verbalize else self._vocabulary.with_written
+        return fit(spoken_forms(transcript, language), language == ENGLISH)
 
     def _stands(self, word: str) -> bool:
         """Whether ``word`` needs no other form. Any fault but a missing token is for the lexicon to report."""

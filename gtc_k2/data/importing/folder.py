@@ -108,6 +108,14 @@ def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:
     return pieces
 
 
+def loudness_of(recording: Recording, frames: int) -> np.ndarray:
+    """The power at each 10 ms of a WAV or FLAC recording, as a mean over so many ``frames`` of that length."""
+    hop = recording.sampling_rate // 100
+    loudness = uniform_filter1d(_power(recording, hop), frames)
+    # At a rate such as 22,050 Hz, a hop is a little less than 10 ms.
+    return loudness[np.arange(int(100 * recording.duration)) * recording.sampling_rate // (100 * hop)]
+
+
 def _power(recording: Recording, hop: int) -> np.ndarray:
     """The variance of each frame, read in blocks so that hours take little memory."""
     path = recording.sources[0].source

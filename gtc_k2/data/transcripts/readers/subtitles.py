@@ -35,9 +35,9 @@ class _Cue(NamedTuple):
     lines: list[str]
 
 
-def read_subtitles(path: AnyPath) -> list[Segment]:
-    """The cues that hold speech, in order of time. Text that a style of display repeats is read once."""
-    cues = _without_highlights(sorted(_cues(path), key=lambda cue: cue.start))
+def read_subtitles(path: AnyPath, sort: bool = True) -> list[Segment]:
+    """The cues that hold speech, in order of time or else of the file. Text that a display repeats is read once."""
+    cues = _without_highlights(sorted(_cues(path), key=lambda cue: cue.start) if sort else _cues(path))
     cues = _without_rolling([cue._replace(lines=_plain_lines(cue)) for cue in cues])
     segments = []
     for cue in cues:

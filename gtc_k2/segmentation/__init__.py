@@ -1,0 +1,1 @@
+"""Long recordings and their loose transcripts, as cuts to train on."""
