@@ -17,7 +17,7 @@ class TableTokenizer(Tokenizer):
         self._ids = {unit: index for index, unit in enumerate(self.symbols) if index}
         self.separator = self._ids.get(" ")
         # A stored vocabulary may spell a normalised word or letter only in another form, or with a loose accent.
-        accents = [unit for unit in self._ids if kind == "char" and unicodedata.combining(unit)]
+        accents = [unit for unit in self._ids if kind == "char" and unicodedata.combining(unit[0])]
         others = [[unit, accent] for accent in accents for unit in self._ids] + [[unit] for unit in self._ids]
         self._tokens = {normalize("".join(parts)): [self._ids[part] for part in parts] for parts in others}
         self._tokens |= {unit: [token] for unit, token in self._ids.items()}

@@ -1,0 +1,1 @@
+"""Graph supervision inside the training loops of icefall and Hugging Face."""
