@@ -10,6 +10,7 @@ from random_graphs import random_acceptor, sequence_weights
 from transducer_oracles import CLASSES, TableJoiner, enumerated_loss
 
 import gtc_k2 as gtc
+from gtc_k2.graphs.core.labels import WILDCARD
 from gtc_k2.loss.transducer import scores as gathering
 
 TOPOLOGIES = ["rnnt", "monotonic", "ctc"]
@@ -116,6 +117,16 @@ def test_a_network_is_the_sum_of_k2s_losses(topology, rnnt_type):
         loss = gtc.transducer_loss(joiner.logits(graphs.contexts), graphs, topology=topology, delay_penalty=0.02)
         for actual, wanted in zip(with_gradient(loss, joiner.table), expected, strict=True):
             assert_close(actual, wanted, 1e-5)
+
+
+@pytest.mark.k2
+def test_an_empty_fsa_has_no_path():
+    import k2
+
+    nothing = k2.connect(k2.Fsa.from_str("0 1 1 0\n2 3 -1 0\n3"))
+    graphs = gtc.TransducerGraphs.build(k2.create_fsa_vec([nothing, k2.linear_fsa([2])]))
+    assert graphs.min_frames().tolist() == [2**30, 1]
+    assert gtc.transducer_loss(random_logits(graphs, 2), graphs, reduction="none").isinf().tolist() == [True, False]
 
 
 def test_float32_stays_accurate_on_a_long_utterance():
@@ -230,7 +241,7 @@ def test_bad_graphs_are_refused():
     for label, options, message in [
         (gtc.union([1, 2]).star(), {}, "item 1 has a cycle"),
         ([1, 0], {}, "item 1 has label 0, which is the blank"),
-        ([2**30], {}, "item 1"),
+        (gtc.LabelGraph.from_arcs([(0, 1, WILDCARD, 0.0)], {1: 0.0}), {}, "item 1 has a wildcard"),
         (dense, {"context": None}, "item 1 needs more than 200,000 arcs for a prefix tree"),
         ([1], {"context": 0}, "context must be 1 or more"),
     ]:

@@ -92,7 +92,8 @@ class TransducerGraphs:
 
     def to(self, device: torch.device | str) -> "TransducerGraphs":
         """The graphs with the predictor's inputs on ``device``. The arcs stay on the host."""
-        return replace(self, **{name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)})
+        sequences, positions = (None if part is None else part.to(device) for part in (self.sequences, self.positions))
+        return replace(self, contexts=self.contexts.to(device), sequences=sequences, positions=positions)
 
     def predict(self, predictor: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
         """``[batch, states, dim]``, the output of a causal predictor in each state.

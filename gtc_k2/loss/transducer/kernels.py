@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     stride: int
     classes: int
     frames: int
-    count: int  # the rows of a frame
+    per_frame: int
 
 
 class Reads(NamedTuple):
@@ -69,6 +69,13 @@ def _next_frames(counter: np.ndarray, frames: int) -> tuple[int, int]:
     return first, min(first + size, frames)
 
 
+@inlined
+def _locate(rows: Rows, index: int) -> tuple[np.uint64, int, int]:
+    """The item and the frame of one of the batch's frames, and where its rows start."""
+    item, frame = index // rows.frames, index % rows.frames
+    return np.uint64(item), frame, item * rows.item_stride + frame * rows.frame_stride
+
+
 @helper
 def _write_scores(counter: np.ndarray, rows: Rows, reads: Reads, offsets: np.ndarray, scores: np.ndarray) -> None:
     """Fill the normalisers, and the cells of ``[batch, steps, columns]`` that have a row. ``offsets`` may be empty.
@@ -84,10 +91,9 @@ def _write_scores(counter: np.ndarray, rows: Rows, reads: Reads, offsets: np.nda
         if first >= end:
             return
         for index in range(first, end):
-            item, frame = np.uint64(index // rows.frames), index % rows.frames
-            origin = index // rows.frames * rows.item_stride + frame * rows.frame_stride
-            for row in range(rows.count if frame < lengths[item] else 0):
-                at = np.uint64(index * rows.count + row)
+            item, frame, origin = _locate(rows, index)
+            for row in range(rows.per_frame if frame < lengths[item] else 0):
+                at = np.uint64(index * rows.per_frame + row)
                 state = ranges[at] if len(ranges) else row
                 low, high = splits[item, np.uint64(state)], splits[item, np.uint64(state + 1)]
                 if low == high:
@@ -125,10 +131,9 @@ def _write_row_gradients(
         if first >= end:
             return
         for index in range(first, end):
-            item, frame = np.uint64(index // rows.frames), index % rows.frames
-            origin = index // rows.frames * rows.item_stride + frame * rows.frame_stride
-            for row in range(rows.count):
-                at = index * rows.count + row
+            item, frame, origin = _locate(rows, index)
+            for row in range(rows.per_frame):
+                at = index * rows.per_frame + row
                 target = (index if is_shared else at) * rows.classes
                 state = ranges[np.uint64(at)] if len(ranges) else row
                 low = np.uint64(splits[item, np.uint64(state)])
