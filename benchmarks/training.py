@@ -21,6 +21,7 @@ from gtc_k2.engines.cpu.engine import _Losses
 from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
 from gtc_k2.training import step as train_step
 from gtc_k2.training.loader import TrainingBatches
+from gtc_k2.training.objectives import losses as objectives
 
 _WARM_UP = 100  # steps, which take in the first epoch
 
@@ -50,8 +51,8 @@ def main(exp_dir: Path, steps: int) -> None:
         "first reading": (GtcDataset, "example"),
         "building the frame graphs": (gtc.GraphBatch, "join"),
         "augmentation": (gtc.Augmenter, "__call__"),
-        "the model, forward": (train_step.TrainStep, "_forward"),
-        "the loss, forward": (train_step, "gtc_loss"),
+        "the model, forward": (objectives.Objective, "_encode"),
+        "the loss, forward": (objectives, "gtc_loss"),
         "the loss, backward": (_Losses, "backward"),
         "both passes": (train_step.TrainStep, "_backward"),
         "clipping and AdamW": (train_step.TrainStep, "_update"),

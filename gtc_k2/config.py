@@ -15,6 +15,7 @@ from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.decoding.config import SearchConfig
 from gtc_k2.files import AnyPath, read_text
 from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.transducer import TransducerConfig
 from gtc_k2.settings import bounded, check_fields, one_of
 from gtc_k2.skipping import MAX_SKIPPED_SHARE
 from gtc_k2.tokenizers.choice import TokenConfig
@@ -58,6 +59,7 @@ class Config:
     """All settings, in sections. `load_config` makes one from YAML files and ``key=value`` strings."""
 
     seed: int = bounded(0, 0, 2**31)
+    objective: str = one_of("ctc", "mmi", "transducer")
     engine: str = one_of("auto", "fused", "cuda", "k2")
     device: str = "auto"
     inference_precision: str = one_of("auto", "float32", "bfloat16")
@@ -71,6 +73,7 @@ class Config:
     topology: TopologyConfig = field(default_factory=TopologyConfig)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
+    transducer: TransducerConfig = field(default_factory=TransducerConfig)
     training: TrainingConfig = field(default_factory=TrainingConfig)
     search: SearchConfig = field(default_factory=SearchConfig)
     self_training: SelfTrainingConfig = field(default_factory=SelfTrainingConfig)

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from gtc_k2.data.manifests.io import as_utterances, supervision_of
 from gtc_k2.errors import EmptyWindow, UtteranceErrors
 from gtc_k2.graphs.algorithms.topology import MaxRepeats, MinRepeats, topology
 from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.loss.transducer.graphs import TransducerGraphs
 from gtc_k2.settings import bounded
 from gtc_k2.tokenizers.base import Tokenizer
 
@@ -68,6 +69,7 @@ class Batch:
     """A training batch: ``features`` as ``[batch, frames, filters]``, padded with zeros, and a frame graph for each.
 
     ``lengths`` counts each utterance's frames, ``names`` has their ids, and ``faults`` the errors of those left out.
+    A dataset with a ``context`` also gives the labels as ``transducer_graphs``.
     """
 
     features: torch.Tensor
@@ -75,6 +77,7 @@ class Batch:
     graphs: GraphBatch
     names: list[str]
     faults: UtteranceErrors
+    transducer_graphs: TransducerGraphs | None = None
 
 
 class Example(NamedTuple):
@@ -109,6 +112,7 @@ class GtcDataset(torch.utils.data.Dataset):
         topology: How tokens take up frames. The default is CTC's topology.
         augmenter: Distorts the features. By default there is no augmentation.
         subsampling: The acoustic model's, so that augmentation leaves each graph the frames that it needs.
+        context: How many tokens a transducer's stateless predictor reads, if the batches are for one.
     """
 
     def __init__(
@@ -118,11 +122,14 @@ class GtcDataset(torch.utils.data.Dataset):
         topology: TopologyConfig | None = None,
         augmenter: Augmenter | None = None,
         subsampling: int = 4,
+        *,
+        context: int | None = None,
     ) -> None:
         self.front_end = front_end
         self.labeller = labeller
         self.augmenter = augmenter
         self.subsampling = subsampling
+        self.context = context
         self.topology = (topology or TopologyConfig()).options(labeller.tokenizer)
         # Loader workers are copies that start afresh each epoch, so each counts in a separate element of shared memory.
         self._batches = torch.zeros(1 + _MAX_WORKERS, dtype=torch.int64)
@@ -154,15 +161,17 @@ class GtcDataset(torch.utils.data.Dataset):
     def collated(self, examples: Sequence[Example], faults: UtteranceErrors) -> Batch:
         """Augment and pad the examples' features, and build their frame graphs."""
         names = [example.supervision.id for example in examples]
+        labels: list[Any] = [example.label for example in examples]
         try:
-            graphs = GraphBatch.join([example.label for example in examples], **self.topology)
+            graphs = GraphBatch.join(labels, **self.topology)
+            expanded = TransducerGraphs.build(labels, context=self.context) if self.context and labels else None
         except ValueError as error:
             raise ValueError(f"in the batch of {', '.join(names)} (counted from 0): {error}") from None
         needed_frames = (graphs.min_frames * self.subsampling).tolist()
         features = list(map(self._long_enough, examples, needed_frames))
         if self.augmenter is not None:
             features = list(map(self.augmenter, features, needed_frames))
-        return Batch(*padded(features or [torch.empty(0, 0)]), graphs, names, faults)
+        return Batch(*padded(features or [torch.empty(0, 0)]), graphs, names, faults, expanded)
 
     def _long_enough(self, example: Example, needed_frames: int) -> torch.Tensor:
         """The example's features, or the untransformed ones if a higher speed has left too few frames for its graph."""

@@ -182,6 +182,15 @@ class Labeller:
         spellings = map(self.lexicon.spellings, words)
         return [token for weights in spellings for token in max(weights, key=weights.__getitem__)]
 
+    def first_tokens(self, supervision: SupervisionSegment) -> list[int]:
+        """The tokens of the first alternative if a model with this tokenizer wrote it, or else `usual_tokens`."""
+        entries = self._checked_field(supervision).get("alternatives")
+        if entries is None:
+            return self.usual_tokens(supervision)
+        if "tokens" in entries[0]:
+            return entries[0]["tokens"]
+        return self.usual_tokens(replace(supervision, text=entries[0]["text"], custom=None))
+
     def check(self, supervision: SupervisionSegment) -> None:
         """Raise the errors that `__call__` would raise for missing or unknown words, at less cost."""
         stored = self._checked_field(supervision)

@@ -34,12 +34,17 @@ def rescore(
         totals = label_scores(scores[item, : lengths[item]], transcripts, blank, merge_repeated)
         if np.isnan(totals).any():
             raise invalid_score(item)
-        rescored = [
-            replace(hypothesis, score=total + hypothesis.grammar_score)
-            for hypothesis, total in zip(hypotheses, totals.tolist(), strict=True)
-        ]
-        results.append(sorted(rescored, key=lambda hypothesis: -hypothesis.score))
+        results.append(with_scores(hypotheses, totals))
     return results
+
+
+def with_scores(hypotheses: Sequence[Hypothesis], totals: np.ndarray) -> list[Hypothesis]:
+    """The hypotheses with these scores plus their ``grammar_score``, best first."""
+    rescored = [
+        replace(hypothesis, score=total + hypothesis.grammar_score)
+        for hypothesis, total in zip(hypotheses, totals.tolist(), strict=True)
+    ]
+    return sorted(rescored, key=lambda hypothesis: -hypothesis.score)
 
 
 def label_scores(

@@ -20,10 +20,12 @@ _TOLERANCE = 1e-4  # both engines read float32 scores
 
 
 def compare_with_k2(folder: Path, config: Config) -> str | None:
-    """A sentence with the GTC student's loss from k2 and from the fused engine, or None where k2 is absent."""
+    """A sentence with the GTC student's loss from k2 and from the fused engine, or None without k2 or CTC."""
     if why_unavailable(torch.device("cpu")):
         return None
     student = load_recognizer(folder / "gtc", config)
+    if not student.is_ctc:
+        return None
     labeller = Labeller(student.tokenizer, with_label_kind(config, folder / "gtc").labels)
     dataset = GtcDataset(student.front_end, labeller, config.topology)
     batch = dataset[islice(stream_utterances(folder / PSEUDO_LABELS_FILE), _UTTERANCES)]

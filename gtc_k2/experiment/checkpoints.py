@@ -11,6 +11,7 @@ import torch
 from gtc_k2.files import atomic, check_version
 
 VERSION = 1
+OBJECTIVE_VERSION = 2  # of a model that is not plain CTC, which a release that reads only version 1 must refuse
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TRAINING_FILE = "training.json"
 _KEY = "gtc_k2"
@@ -51,7 +52,8 @@ def load_description(path: Path) -> dict[str, Any]:
             description = json.loads((stored.metadata() or {})[_KEY])
     except (safetensors.SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is not a gtc-k2 checkpoint ({error})") from None
-    check_version(description.get("version"), VERSION, str(path))
+    if description.get("version") != VERSION:
+        check_version(description.get("version"), OBJECTIVE_VERSION, str(path))
     return description
 
 

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -19,7 +20,9 @@ from gtc_k2.decoding.rescoring import label_scores
 from gtc_k2.graphs.batch import Label
 from gtc_k2.graphs.formats.lexicon import read_words
 from gtc_k2.icefall.lang import Lang, read_lang
+from gtc_k2.inference.mmi import MmiRecognizer
 from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.inference.transducer import TransducerRecognizer
 from gtc_k2.lm.arpa import read_arpa
 from gtc_k2.lm.fst import is_fst_text
 from gtc_k2.lm.ngram import UNKNOWN
@@ -32,6 +35,9 @@ logger = logging.getLogger(__name__)
 _MIN_RETRY_BEAM = 1000
 _MAX_UNITS_PER_WORD = 32
 
+_Search = Callable[..., list[list[Hypothesis]]]
+_LabelScores = Callable[[torch.Tensor, Sequence[Label]], np.ndarray]
+
 
 class Decoder:
     """The greedy, beam or lattice search that the settings choose, with its lexicon and language model."""
@@ -39,24 +45,35 @@ class Decoder:
     def __init__(self, recognizer: Recognizer, config: SearchConfig, nbest: int) -> None:
         self.tokenizer = recognizer.tokenizer
         self._merge_repeated = recognizer.merge_repeated
+        self._transducer = recognizer if isinstance(recognizer, TransducerRecognizer) else None
+        self._mmi = recognizer if isinstance(recognizer, MmiRecognizer) else None
         self._config = config
+        self._nbest = nbest
         self._has_words = any((config.lang, config.lexicon, config.words, config.lm))
         self._open_lexicon = OpenLexicon(self.tokenizer)
-        self._greedy = partial(greedy_search, merge_repeated=self._merge_repeated)
-        self._search: Callable[..., list[list[Hypothesis]]] = self._greedy
+        self._greedy: _Search = partial(greedy_search, merge_repeated=self._merge_repeated)
+        search: _Search = partial(beam_search, merge_repeated=self._merge_repeated)
+        self._label_scores: _LabelScores = partial(label_scores, merge_repeated=self._merge_repeated)
+        if self._transducer:
+            check_transducer_search(config)
+            self._greedy = search = self._transducer.search
+            self._label_scores = self._transducer.label_scores
+        elif self._mmi:
+            self._label_scores = self._mmi.label_scores
+            nbest = max(nbest, config.beam) if self._has_words else nbest  # its n-gram then ranks the list again
+        self._search = self._greedy
         # An utterance that ends while every prefix of the beam is inside a word is searched again.
         self._retry_beam = max(config.beam, _MIN_RETRY_BEAM) if config.method == "beam" else None
         if config.method == "greedy" and self._has_words:
             raise ValueError("search.method=greedy cannot use words, a lexicon or a language model")
         if config.method == "beam":
             self._search = partial(
-                beam_search,
+                search,
                 beam=config.beam,
                 nbest=min(nbest, config.beam),
-                grammar=self.grammar,
+                grammar=self._searched_grammar(),
                 margin=config.margin or math.inf,
                 exact=config.exact,
-                merge_repeated=self._merge_repeated,
             )
         elif config.method == "lattice":
             self._search = partial(self._lattice_decoder().search, nbest=nbest)
@@ -65,6 +82,9 @@ class Decoder:
     def grammar(self) -> Grammar | None:
         """The grammar, which a search over ``HLG.pt`` reads only to score texts."""
         return make_grammar(self.tokenizer, self._config)
+
+    def _searched_grammar(self) -> Grammar | None:
+        return self.grammar or (self._mmi.token_grammar if self._mmi else None)
 
     def _lattice_decoder(self) -> LatticeDecoder:
         config = self._config
@@ -78,18 +98,34 @@ class Decoder:
         lang = _lang(self.tokenizer, config)
         if lang is not None and lang.has_hlg:
             return decoder(lang, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
-        return decoder(self.grammar or Grammar({str(token): token for token in range(1, len(self.tokenizer.symbols))}))
+        tokens = {str(token): token for token in range(1, len(self.tokenizer.symbols))}
+        return decoder(self._searched_grammar() or Grammar(tokens))
 
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
-        """Each utterance's hypotheses. Where a grammar leaves none, the greedy one stands in, with a warning."""
+        """Each utterance's hypotheses, from the recognizer's `frame_outputs`."""
+        nbest_lists = self._searched(log_probs, lengths)
+        if self._mmi is None:
+            return nbest_lists
+        if self._has_words or self._config.method == "greedy":
+            nbest_lists = [self._mmi.with_ngram(hypotheses)[: self._nbest] for hypotheses in nbest_lists]
+        totals = self._mmi.log_totals(log_probs, lengths).tolist()
+        return [
+            [replace(entry, score=entry.score - total) for entry in hypotheses]
+            for hypotheses, total in zip(nbest_lists, totals, strict=True)
+        ]
+
+    def _searched(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
+        """Where a grammar leaves no hypothesis, the greedy one stands in, with a warning."""
         nbest_lists = self._search(log_probs, lengths)
         failed = [item for item, hypotheses in enumerate(nbest_lists) if not hypotheses]
         if failed and self._retry_beam:
             retried = self._search(log_probs[failed], lengths[failed], beam=self._retry_beam)
             for item, hypotheses in zip(failed, retried, strict=True):
                 nbest_lists[item] = hypotheses
-        if not self._has_words:  # the "words" of a lattice are then only token ids
-            nbest_lists = [[Hypothesis(entry.tokens, entry.score) for entry in nbest] for nbest in nbest_lists]
+        if not self._has_words:  # any "words" are then only token ids
+            nbest_lists = [
+                [Hypothesis(entry.tokens, entry.score, frames=entry.frames) for entry in nbest] for nbest in nbest_lists
+            ]
         if all(nbest_lists):
             return nbest_lists
         message = "%d utterances have no hypothesis under the grammar; a wider beam may help"
@@ -99,10 +135,10 @@ class Decoder:
 
     def log_probs_along(self, outputs: torch.Tensor, hypothesis: Hypothesis) -> torch.Tensor:
         """One utterance's ``[frames, classes]`` log probabilities. A transducer's depend on the hypothesis."""
-        return outputs
+        return self._transducer.log_probs_along(outputs, hypothesis) if self._transducer else outputs
 
     def scores(self, log_probs: torch.Tensor, texts: Sequence[str]) -> np.ndarray:
-        """The exact score of each text under ``[frames, classes]``, or -inf if this decoder cannot produce it."""
+        """The exact score of each text for one utterance's outputs, or -inf if this decoder cannot produce it."""
         spelled: dict[int, tuple[Label, float]] = {}  # each text's tokens, and its score in the grammar
         grammar = self.grammar  # a faulty file is an error, unlike a text that cannot be spelled
         for index, text in enumerate(texts):
@@ -114,9 +150,7 @@ class Decoder:
         scores = np.full(len(texts), -np.inf)
         if spelled:
             labels, grammar_scores = zip(*spelled.values(), strict=True)
-            scores[list(spelled)] = (
-                label_scores(log_probs, labels, merge_repeated=self._merge_repeated) + grammar_scores
-            )
+            scores[list(spelled)] = self._label_scores(log_probs, labels) + grammar_scores
         return scores
 
     @cached_property
@@ -142,6 +176,12 @@ class Decoder:
                 if word and start in fewest and (end not in fewest or len(fewest[start]) + 1 < len(fewest[end])):
                     fewest[end] = [*fewest[start], word]
         return fewest.get(len(units), words)
+
+
+def check_transducer_search(config: SearchConfig) -> None:
+    """Refuse a search that a transducer cannot do."""
+    if config.method == "lattice":
+        raise ValueError("search.method=lattice needs a CTC model; a transducer takes beam or greedy")
 
 
 def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:

@@ -20,6 +20,7 @@ from gtc_k2.experiment.checkpoints import load_tensors, load_weights
 from gtc_k2.experiment.folder import EXPERIMENT_FILE
 from gtc_k2.experiment.process_group import choose_device
 from gtc_k2.files import AnyPath
+from gtc_k2.inference.mmi import MmiRecognizer
 from gtc_k2.inference.pretrained.recognizer import (
     languages_of,
     load_pretrained,
@@ -30,9 +31,11 @@ from gtc_k2.inference.pretrained.vocabulary import unspellable_word
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.saved_log_probs import SavedLogProbs, holds_log_probs, load_saved_log_probs
 from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer, load_seq2seq
-from gtc_k2.models.choice import make_model
+from gtc_k2.inference.transducer import TransducerRecognizer
+from gtc_k2.models.choice import make_model, make_transducer
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.models.hub import HUB_PREFIX, is_seq2seq, pretrained_digest
+from gtc_k2.models.transducer import Transducer, TransducerConfig
 from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.choice import make_tokenizer, tokenizer_from_json
 
@@ -79,8 +82,8 @@ def _texts_to_learn(read_utterances: Callable[[], Iterable[Cut]], config: Config
         yield from (entry["text"] for entry in alternatives_of(supervision_of(utterance)))
 
 
-def new_recognizer(config: Config, tokenizer: Tokenizer) -> Recognizer:
-    """The recogniser that training starts from, on its device."""
+def new_recognizer(config: Config, tokenizer: Tokenizer, arpa: str | None = None) -> Recognizer:
+    """The recogniser that training starts from, on its device. LF-MMI needs ``arpa``, its denominator's n-gram."""
     if config.model.pretrained:
         if not config.topology.merge_repeated:
             raise ValueError(f"{config.model.pretrained} needs topology.merge_repeated=true")
@@ -88,15 +91,35 @@ def new_recognizer(config: Config, tokenizer: Tokenizer) -> Recognizer:
     filterbanks = Filterbanks(config.features.filters or FEW_FILTERS, config.features.sample_rate or 16000)
     # Where a transcript may lack tokens, a model that starts out silent learns to leave them out too.
     mostly_blank = config.topology.use_blank and config.labels.flaws == "none"
-    model = make_model(config.model, filterbanks.size, len(tokenizer.symbols), mostly_blank)
+    shape = filterbanks.size, len(tokenizer.symbols)
+    model: torch.nn.Module
+    if config.objective == "transducer":
+        model = make_transducer(config.model, config.transducer, *shape)
+    else:
+        model = make_model(config.model, *shape, mostly_blank)
     model.to(choose_device(config.device))
     # A model file must not depend on what a later release would choose.
     model_config = replace(config.model, **config.model.shape()._asdict())
-    return Recognizer(model_config, filterbanks, model, tokenizer, config.topology.merge_repeated)
+    return _recognizer(model_config, filterbanks, model, tokenizer, config.topology.merge_repeated, arpa)
+
+
+def _recognizer(
+    config: ModelConfig,
+    front_end: Filterbanks,
+    model: torch.nn.Module,
+    tokenizer: Tokenizer,
+    merge_repeated: bool,
+    arpa: str | None,
+) -> Recognizer:
+    if isinstance(model, Transducer):
+        return TransducerRecognizer(config, front_end, model, tokenizer, merge_repeated=False)
+    if arpa is not None:
+        return MmiRecognizer(config, front_end, model, tokenizer, merge_repeated, arpa)
+    return Recognizer(config, front_end, model, tokenizer, merge_repeated)
 
 
 def load_recognizer(source: AnyPath, config: Config | None = None) -> Recognizer:
-    """Load a CTC model of ours or of Hugging Face, or saved log probabilities that stand in for one.
+    """Load a model of ours, a CTC model of Hugging Face, or saved log probabilities that stand in for one.
 
     Args:
         source: A model file, an experiment folder, a Hugging Face model's folder, ``hf:NAME``, or a folder of saved
@@ -120,10 +143,17 @@ def load_recognizer(source: AnyPath, config: Config | None = None) -> Recognizer
         )
     model_config.module = model_config.module and config.model.module
     tokenizer = tokenizer_from_json(description["tokenizer"])
-    model = make_model(model_config, filterbanks.size, len(tokenizer.symbols))
+    shape = filterbanks.size, len(tokenizer.symbols)
+    model: torch.nn.Module
+    if "transducer" in description:
+        model = make_transducer(model_config, TransducerConfig(**description["transducer"]), *shape)
+    else:
+        model = make_model(model_config, *shape)
     load_weights(model, weights, file)
     model.to(choose_device(config.device)).eval()
-    return Recognizer(model_config, filterbanks, model, tokenizer, description["merge_repeated"])
+    return _recognizer(
+        model_config, filterbanks, model, tokenizer, description["merge_repeated"], description.get("denominator")
+    )
 
 
 def load_teacher(source: AnyPath, config: Config | None = None) -> Teacher:

@@ -13,6 +13,7 @@ from gtc_k2.models.config import ModelConfig
 from gtc_k2.models.conformer import Conformer
 from gtc_k2.models.conv import ConvModel
 from gtc_k2.models.depthwise import DepthwiseModel
+from gtc_k2.models.transducer import Transducer, TransducerConfig
 
 _PROBE_FRAMES = 960
 _CLASSES: dict[str, type[Conformer | DepthwiseModel]] = {"conformer": Conformer, "depthwise": DepthwiseModel}
@@ -31,6 +32,11 @@ def make_model(config: ModelConfig, filters: int, classes: int, mostly_blank: bo
         if mostly_blank:  # CTC training first learns to emit blanks, so the model starts there
             model.output.bias[0] = math.log(classes) + 1.5
     return model
+
+
+def make_transducer(config: ModelConfig, transducer: TransducerConfig, filters: int, classes: int) -> Transducer:
+    """An untrained transducer, whose encoder is the acoustic model with an output for each channel of the joiner."""
+    return Transducer(make_model(config, filters, transducer.width), transducer, classes, config.shape().dropout)
 
 
 def source_file(name: str) -> Path:

@@ -78,7 +78,9 @@ def write_pseudo_labels(
     )
     inputs |= {} if config.model.pretrained else model_digests(config)
     with locked(lock):
-        claim_folder(folder, config, inputs, ("training.", "self_training.", "model.", "tokens."))
+        claim_folder(
+            folder, config, inputs, ("training.", "self_training.", "model.", "tokens.", "objective", "transducer.")
+        )
     files = []
     total = 0
     tried = 0

@@ -1,12 +1,13 @@
 """The teacher ensemble, which decodes with several teachers and merges their N-best lists."""
 
 import logging
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from lhotse.cut import Cut
 
 from gtc_k2.config import Config, SearchConfig
 from gtc_k2.data.manifests.stored_labels import text_of
@@ -21,6 +22,7 @@ logger = logging.getLogger(__name__)
 _MIN_CHECKED_WORDS = 20
 
 Features = dict[Hashable, torch.Tensor]  # by the front end's identity, so that teachers share them
+_Outputs = tuple[torch.Tensor, torch.Tensor]  # a teacher's for one batch, and their lengths
 
 
 def can_join(teachers: Sequence[Recognizer], searches: Sequence[SearchConfig]) -> bool:
@@ -40,7 +42,7 @@ class _DecodingPass(NamedTuple):
     """One teacher's pass over one utterance."""
 
     decoder: Decoder
-    log_probs: torch.Tensor
+    outputs: torch.Tensor
     hypotheses: list[Hypothesis]
 
     def texts(self) -> list[str]:
@@ -71,18 +73,29 @@ class TeacherEnsemble:
 
     def __call__(self, batch: Sequence[Features], merge: str | None = None) -> Iterator[list[list[Hypothesis]]]:
         """The N-best lists of each utterance: one for each teacher, or a single one if they are rescored."""
+        inputs = ((teacher, [features[teacher.front_end.identity] for features in batch]) for teacher in self._teachers)
+        return (
+            self._merged((teacher.frame_outputs(features) for teacher, features in inputs), merge)
+            if batch
+            else iter(())
+        )
+
+    def of_long(self, utterance: Cut) -> list[list[Hypothesis]]:
+        """The same for one utterance that the teachers must take in windows."""
+        seconds = self._config.search.batch_seconds
+        outputs = (torch.cat(list(teacher.output_blocks(utterance, seconds))) for teacher in self._teachers)
+        return next(self._merged(((frames[None], torch.tensor([len(frames)])) for frames in outputs), None))
+
+    def _merged(self, outputs: Iterable[_Outputs], merge: str | None) -> Iterator[list[list[Hypothesis]]]:
         rescores = (merge or self._config.search.merge) == "rescore"
-        for passes in zip(*self._decode(batch), strict=True):
+        for passes in zip(*self._decode(outputs), strict=True):
             rescored = self._rescored(passes) if rescores and len(passes) > 1 else []
             yield [rescored] if rescored else [*map(self._nbest, passes)]
 
-    def _decode(self, batch: Sequence[Features]) -> Iterator[list[_DecodingPass]]:
+    def _decode(self, outputs: Iterable[_Outputs]) -> Iterator[list[_DecodingPass]]:
         """The batch's results for each teacher."""
-        if not batch:
-            return
-        for teacher, decoder in zip(self._teachers, self._decoders, strict=True):
-            log_probs, lengths = teacher.log_probs([features[teacher.front_end.identity] for features in batch])
-            items = zip(log_probs, lengths.tolist(), decoder(log_probs, lengths), strict=True)
+        for (frames, lengths), decoder in zip(outputs, self._decoders, strict=True):
+            items = zip(frames, lengths.tolist(), decoder(frames, lengths), strict=True)
             passes = [_DecodingPass(decoder, scores[:length], nbest) for scores, length, nbest in items]
             if not self._shares_tokens(decoder):
                 best_texts = (text_of(decoding.hypotheses[0], decoder.tokenizer) for decoding in passes)
@@ -97,7 +110,7 @@ class TeacherEnsemble:
             for text, hypothesis in zip(decoding.texts(), decoding.hypotheses, strict=True):
                 by_text[text] = by_text.get(text) or (hypothesis if self._shares_tokens(decoding.decoder) else None)
         texts = list(by_text)
-        scores = np.array([decoding.decoder.scores(decoding.log_probs, texts) for decoding in passes])
+        scores = np.array([decoding.decoder.scores(decoding.outputs, texts) for decoding in passes])
         allowed = np.isfinite(scores)
         # A text that a teacher cannot spell gets that teacher's lowest score.
         scores = np.where(allowed, scores, scores.min(1, initial=0, where=allowed, keepdims=True))

@@ -20,12 +20,12 @@ from gtc_k2.data.manifests.stored_labels import (
     with_hypotheses,
     with_pseudo_labels,
 )
-from gtc_k2.data.sampling import by_duration
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.errors import Unusable
 from gtc_k2.inference.loading import Teacher
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import text_decoder
+from gtc_k2.inference.windows import is_long, utterance_batches
 from gtc_k2.self_training.ensemble import Features, TeacherEnsemble, can_join
 from gtc_k2.skipping import Skipped
 
@@ -43,7 +43,7 @@ class RejectedText(Unusable):
 class PseudoLabeller:
     """A callable that decodes utterances with one or more teachers, and stores the N-best lists on them.
 
-    CTC teachers that share their letters form an ensemble, whose labels also hold the first one's token ids. With a
+    CTC models and transducers that share their letters form an ensemble, whose labels also hold the first one's token ids. With a
     sequence-to-sequence model among them, or other letters, each teacher is a source of text alone.
 
     Args:
@@ -80,7 +80,11 @@ class PseudoLabeller:
 
     def _with_tokens(self, utterances: Sequence[Cut]) -> dict[int, Cut]:
         labelled = {}
-        for indexes in by_duration([utterance.duration for utterance in utterances], self.config.search.batch_seconds):
+        for indexes in utterance_batches(utterances, self.config.search.batch_seconds):
+            if is_long(first := utterances[indexes[0]]):
+                with self.skipped.catching(name_of(first)):
+                    labelled[indexes[0]] = self._labelled(first, self._ensemble.of_long(first))
+                continue
             batch = {index: features for index in indexes if (features := self._features(utterances[index]))}
             decoded = self._ensemble(list(batch.values()), self.config.search.merge)
             for index, lists in zip(batch, decoded, strict=True):

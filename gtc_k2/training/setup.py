@@ -13,12 +13,14 @@ from gtc_k2.inference.loading import choose_tokenizer
 from gtc_k2.inference.pretrained.recognizer import load_pretrained_tokenizer
 from gtc_k2.models.hub import HUB_PREFIX
 from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.training.objectives.requirements import check_settings
 
 
 def settled_model(
     config: Config, corpora: Sequence[Corpus], folder: Path, tokenizer: Tokenizer | None = None
 ) -> tuple[Config, Tokenizer]:
     """The settings with the model's derived, and its tokenizer. The first of ``corpora`` has the transcripts."""
+    check_settings(config)
     config = with_model_size(config, corpora, folder)
     tokenizer = tokenizer or _tokenizer(config, corpora[0], folder)
     return derived.with_halvings(config, corpora[0], Labeller(tokenizer, config.labels)), tokenizer

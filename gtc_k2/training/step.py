@@ -13,12 +13,11 @@ from gtc_k2.data.dataset import Batch, seed_step
 from gtc_k2.errors import NonFiniteLoss, TooFewFrames, UtteranceErrors
 from gtc_k2.experiment.process_group import gradient_group, process_group
 from gtc_k2.inference.recognizer import Recognizer
-from gtc_k2.loss.gtc import gtc_loss
+from gtc_k2.training.objectives.losses import make_objective
 from gtc_k2.training.optimizers.choice import make_optimizers
 
 _FIRST_LOSS_SCALE = 128.0
 _SCALE_GROWTH = 2 ** (1 / 1000)
-_INTERMEDIATE_WEIGHT = 0.3  # of the loss on the logits of a middle layer, where a model gives them
 
 
 @dataclass
@@ -35,9 +34,9 @@ class TrainStep:
     """The train step. Its gradient is the mean over its usable utterances, however they fall among its batches."""
 
     def __init__(self, recognizer: Recognizer, config: Config) -> None:
-        self._recognizer = recognizer
         self._config = config
         self._model = recognizer.model
+        self._objective = make_objective(recognizer, config)
         self._device = recognizer.device
         self._dtype = getattr(torch, config.training.precision)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
@@ -51,7 +50,7 @@ class TrainStep:
         self._ddp: DistributedDataParallel | None = None
         if process_group().world_size > 1:
             self._ddp = DistributedDataParallel(
-                self._model,
+                self._objective,
                 process_group=gradient_group(self._device.type),
                 find_unused_parameters=bool(config.model.module or config.model.pretrained),
             )
@@ -92,50 +91,17 @@ class TrainStep:
 
     def _backward(self, batch: Batch, faults: UtteranceErrors) -> list[float]:
         """Add the gradient of the summed finite losses, and return those. The others go into ``faults``."""
-        if not batch.names:
-            if self._ddp is not None:
-                self._contribute_zeros()
-            return []
-        logits, lengths, *intermediate = self._forward(batch.features, batch.lengths)
-        losses, *intermediate_losses = (
-            gtc_loss(scores, batch.graphs, lengths, reduction="none", engine=self._config.engine, from_logits=True)
-            for scores in (logits, *intermediate)
-        )
-        values = losses.tolist()
-        finite = losses.isfinite()
+        main, total, lengths = (self._objective if self._ddp is None else self._ddp)(batch)
+        values = main.tolist()
         if not all(map(math.isfinite, values)):
-            for scores in logits, *intermediate:
-                scores.register_hook(lambda gradient: gradient.masked_fill(~finite[:, None, None], 0.0))
             for name, value, frames in zip(batch.names, values, lengths.tolist(), strict=True):
                 if value == math.inf:
                     faults.append((name, TooFewFrames(f"utterance {name}: its graph has no path of {frames} frames")))
                 elif not math.isfinite(value):
                     faults.append((name, _non_finite(name, "loss")))
-        for other in intermediate_losses:
-            losses = (1 - _INTERMEDIATE_WEIGHT) * losses + _INTERMEDIATE_WEIGHT * other
-        losses.backward(finite.to(losses.dtype) * self.loss_scale)
+        if batch.names or self._ddp is not None:  # the other ranks wait for this one's share
+            total.backward(main.isfinite().to(total.dtype) * self.loss_scale)
         return [*filter(math.isfinite, values)]
-
-    def _contribute_zeros(self) -> None:
-        """Pass a zero gradient through the model, for the other ranks, which wait for this one's share."""
-        frames = 64 * self._recognizer.subsampling
-        features = torch.zeros(1, frames, self._recognizer.front_end.size)
-        had_cudnn = torch.backends.cudnn.enabled
-        # Eval mode keeps the made-up input out of batch norm's statistics. cuDNN's RNNs refuse a backward pass in
-        # that mode, and torch's native ones do not.
-        self._model.eval()
-        torch.backends.cudnn.enabled = False
-        try:
-            logits, _ = self._forward(features, torch.tensor([frames]))
-            logits.backward(torch.zeros_like(logits))
-        finally:
-            torch.backends.cudnn.enabled = had_cudnn
-            self._model.train()
-
-    def _forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        model = self._model if self._ddp is None else self._ddp
-        with nullcontext() if self._dtype == torch.float32 else torch.autocast(self._device.type, self._dtype):
-            return model(features.to(self._device), lengths.to(self._device))
 
     def _update(self, usable: float, learning_rate: float) -> float:
         """Clip the gradient and step, unless its norm is not finite. Returns that norm."""

@@ -7,7 +7,7 @@ about that far from its greedy hypothesis, so a source that is much nearer must 
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import kaldialign
@@ -21,7 +21,10 @@ from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.data.manifests.stored_labels import Alternative, alternatives_of
 from gtc_k2.data.merging import has_several_sources, source_names
 from gtc_k2.decoding.greedy import greedy_search
+from gtc_k2.decoding.hypothesis import Hypothesis
+from gtc_k2.decoding.transducer.search import transducer_search
 from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.models.transducer import Transducer
 from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
@@ -86,15 +89,32 @@ def _best_texts(entries: Sequence[Alternative]) -> dict[str, str]:
 def _hypotheses(student: Recognizer, utterances: Sequence[Cut]) -> Iterator[tuple[int, str, str]]:
     """Each utterance's index, its greedy hypothesis, and one whose frames are drawn from their distributions."""
     generator = np.random.default_rng(0)
+
+    def with_noise(scores: torch.Tensor) -> torch.Tensor:
+        return scores + torch.from_numpy(generator.gumbel(size=scores.shape)).to(scores)  # the argmax is then a draw
+
     student.model.eval()
-    for indexes, log_probs, lengths in student.scored_batches(utterances, _BATCH_SECONDS, Skipped()):
-        scores = log_probs.float().cpu()
-        noise = torch.from_numpy(generator.gumbel(size=scores.shape)).float()  # the argmax is then a draw
-        lists = [
-            greedy_search(x, lengths.cpu(), merge_repeated=student.merge_repeated) for x in (scores, scores + noise)
-        ]
+    for indexes, outputs, lengths in student.scored_batches(utterances, _BATCH_SECONDS, Skipped()):
+        lists = [_greedy(student, outputs.float(), lengths, change) for change in (torch.clone, with_noise)]
         for index, (greedy,), (drawn,) in zip(indexes, *lists, strict=True):
             yield index, student.tokenizer.decode(greedy.tokens), student.tokenizer.decode(drawn.tokens)
+
+
+def _greedy(
+    student: Recognizer, outputs: torch.Tensor, lengths: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor]
+) -> list[list[Hypothesis]]:
+    """Greedy search, with a change to the scores of each frame."""
+    model = student.model
+    if not isinstance(model, Transducer):
+        return greedy_search(change(outputs), lengths, merge_repeated=student.merge_repeated)
+    return transducer_search(
+        outputs,
+        lengths,
+        predictor=model.predictor,
+        joiner=lambda encoded, predicted: change(model.join(encoded, predicted)),
+        context=model.config.context,
+        beam=1,
+    )
 
 
 def _letter_distance(first: str, second: str) -> int:

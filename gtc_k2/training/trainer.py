@@ -45,6 +45,7 @@ from gtc_k2.training.dev_set import DevSet
 from gtc_k2.training.ema_teacher import EmaTeacher, Relabelling
 from gtc_k2.training.held_out import check_test_set, scorable_corpus
 from gtc_k2.training.loader import BatchSpec, TrainingBatches
+from gtc_k2.training.objectives.requirements import denominator_arpa
 from gtc_k2.training.setup import settled_model
 from gtc_k2.training.step import TrainStep
 from gtc_k2.training.student_sources import with_student_sources
@@ -160,8 +161,12 @@ class _TrainingRun:
         if config.augment.noise or cut_transforms:  # the cache of frozen layers would grow with every random mixture
             config = replace(config, features=replace(config.features, cache_dir=None))
         seed_step(config.seed, 0)
-        self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer)
+        arpa = denominator_arpa(corpus, labeller) if config.objective == "mmi" else None
+        self.recognizer = recognizer = new_recognizer(config, labeller.tokenizer, arpa)
         if start_from is not None:
+            if start_from.is_ctc != recognizer.is_ctc:
+                kind = "no transducer" if start_from.is_ctc else "a transducer"
+                raise ValueError(f"the model to start from is {kind}, and the run has objective={config.objective}")
             if start_from.tokenizer.fingerprint != labeller.tokenizer.fingerprint:
                 raise ValueError("the model to start from has other tokens than the run")
             load_weights(recognizer.model, start_from.model.state_dict(), "the model to start from")
@@ -169,7 +174,9 @@ class _TrainingRun:
             labeller.config = with_student_sources(labeller.config, recognizer, corpus)
         augmenter = recognizer.augmenter(config.augment)
         front_end = with_stored_features(recognizer.front_end, corpus)
-        self.dataset = GtcDataset(front_end, labeller, config.topology, augmenter, recognizer.subsampling)
+        topology = replace(config.topology, merge_repeated=recognizer.merge_repeated)
+        context = None if recognizer.is_ctc else config.transducer.context
+        self.dataset = GtcDataset(front_end, labeller, topology, augmenter, recognizer.subsampling, context=context)
         self.train_step = TrainStep(recognizer, config)
         self.dev = DevSet(dev, recognizer, config, folder / _BEST_WEIGHTS_FOLDER) if dev else None
         self.relabelling = relabelling

@@ -14,6 +14,7 @@ from gtc_k2.data.manifests.stored_labels import alternatives_of, confidence_of, 
 from gtc_k2.errors import Unusable
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import Skipped
+from gtc_k2.training.objectives.requirements import check_label
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ def validate_labels(corpus: Corpus, labeller: Labeller, config: Config) -> tuple
     for index, supervision in enumerate(map(supervision_of, progress_bar("checking the labels", corpus))):
         try:
             labeller.check(supervision)
+            check_label(supervision, labeller, config)
         except Unusable as fault:
             skipped.add([(supervision.id, fault)])
             continue

@@ -22,12 +22,12 @@ def teacher(tokenizer, probabilities):
         tokenizer=tokenizer,
         merge_repeated=True,
         front_end=SimpleNamespace(identity=0),
-        log_probs=lambda features: (scores, torch.tensor([len(probabilities)])),
+        frame_outputs=lambda features: (scores, torch.tensor([len(probabilities)])),
     )
 
 
 def likelihood(model, tokens):
-    scores = model.log_probs([])[0].double().transpose(0, 1)
+    scores = model.frame_outputs([])[0].double().transpose(0, 1)
     targets = torch.tensor([tokens], dtype=torch.long)
     return math.exp(-torch.nn.functional.ctc_loss(scores, targets, [len(scores)], [len(tokens)], reduction="sum"))
 
@@ -88,4 +88,4 @@ def test_an_utterance_that_a_narrow_beam_loses_is_searched_again(tmp_path):
     (tmp_path / "lexicon").write_text("do D OW\nre R\n")
     model = teacher(PHONES, [[0.05, 0.8, 0.05, 0.1]])
     search = Decoder(model, SearchConfig(beam=1, lexicon=str(tmp_path / "lexicon")), 1)
-    assert search(*model.log_probs([]))[0][0].words == ["re"]
+    assert search(*model.frame_outputs([]))[0][0].words == ["re"]

@@ -1,9 +1,11 @@
 """One train step: batches without a usable utterance, and clipping."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
+from oracles import assert_close
 from tones import TINY, finished, launch, uncertain_cuts
 
 from gtc_k2.config import load_config
@@ -12,6 +14,8 @@ from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.io import read_utterances
 from gtc_k2.errors import UnreadableAudio
 from gtc_k2.inference.loading import load_tokenizer, new_recognizer
+from gtc_k2.loss.denominator import Denominator
+from gtc_k2.training.objectives.losses import make_objective
 from gtc_k2.training.step import TrainStep
 
 
@@ -76,7 +80,24 @@ def run_rank(corpus, teacher):
     assert math.isfinite(outcome.loss)
     assert "gru.weight_hh_l0" in changed
     assert ("norm.running_mean" in changed) == has_data
+    for settings in (["objective=mmi"], *(["objective=transducer", f"transducer.prune_range={n}"] for n in (0, 2))):
+        check_gradient(uncertain_cuts(Path(corpus))[6:10], load_tokenizer(teacher), settings, has_data)
     print("rank is done")
+
+
+def check_gradient(cuts, tokenizer, settings, has_data):
+    """Both ranks must get the gradient of the one batch that there is, in a second step too."""
+    config = load_config([], [*TINY, *settings, "model.dropout=0", "training.clip_norm=0"])
+    arpa = Denominator.from_transcripts([[1, 2]], len(tokenizer.symbols)).arpa if config.objective == "mmi" else None
+    recognizer = new_recognizer(config, tokenizer, arpa)
+    dataset = GtcDataset(recognizer.front_end, Labeller(tokenizer, config.labels), context=2)
+    train_step = TrainStep(recognizer, config)
+    for _ in range(2):
+        train_step.step([(0, dataset[cuts if has_data else []])], 0.0)
+    weights = list(recognizer.model.parameters())
+    expected = torch.autograd.grad(make_objective(recognizer, config)(dataset[cuts]).total.mean(), weights)
+    for weight, gradient in zip(weights, expected, strict=True):
+        assert_close(weight.grad, gradient, 1e-4)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import torch
 from gtc_k2.config import TrainingConfig
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.models.depthwise import DepthwiseModel
+from gtc_k2.models.transducer import Transducer
 from gtc_k2.training.optimizers.muon import Muon
 
 _NEW_LAYER_RATE = 3e-3  # the peak learning rate of a pretrained model's new output layer
@@ -20,7 +21,8 @@ def make_optimizers(recognizer: Recognizer, config: TrainingConfig) -> dict[str,
     """
     model = recognizer.model
     decay = config.weight_decay or 0.0
-    matrices = model.hidden_matrices() if isinstance(model, DepthwiseModel) else []
+    encoder = model.encoder if isinstance(model, Transducer) else model
+    matrices = encoder.hidden_matrices() if isinstance(encoder, DepthwiseModel) else []
     apart = set(map(id, [*matrices, *recognizer.new_weights]))
     rest = [weight for weight in model.parameters() if weight.requires_grad and id(weight) not in apart]
     groups: list[dict[str, object]] = [{"params": rest}]

@@ -1,0 +1,1 @@
+"""What a model is trained to minimise: CTC, LF-MMI, or a transducer's loss."""
