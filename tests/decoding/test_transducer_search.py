@@ -115,10 +115,11 @@ def test_a_grammar_adds_its_words_and_scores(tmp_path):
         ({"beam": 20_000}, "beam is limited"),
         ({"nbest": 3}, "nbest"),
         ({"joiner": lambda frames, _: frames[:1]}, "the joiner must return"),
-        ({"joiner": lambda frames, _: frames / torch.tensor([[1.0], [0.0]])}, "item 1 has a score of NaN"),
+        ({"joiner": lambda frames, _: frames / frames}, "item 1 has a score of NaN"),
         ({"grammar": gtc.Grammar({"a": [3]})}, "there are 3 classes"),
     ],
 )
-def test_bad_input_is_refused(options, message):
+@pytest.mark.parametrize("beam", [1, 2])
+def test_bad_input_is_refused(options, message, beam):
     with pytest.raises(ValueError, match=message):
-        Tiny(3).search(torch.ones(2, 4, 3), **{"beam": 2} | options)
+        Tiny(3).search(torch.tensor([1.0, 0.0]).view(2, 1, 1).expand(2, 4, 3), **{"beam": beam} | options)

@@ -2,7 +2,6 @@
 
 import math
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,14 +12,13 @@ from gtc_k2.decoding.beam.search import nbest_lists, prepared_search
 from gtc_k2.decoding.grammar import Grammar
 from gtc_k2.decoding.hypothesis import Hypothesis, invalid_score
 from gtc_k2.decoding.transducer.beams import advance, begin, empty_beams, finish
-from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts
+from gtc_k2.decoding.transducer.greedy import greedy_hypotheses
+from gtc_k2.decoding.transducer.scorer import Joiner, Predictor, Scorer
+from gtc_k2.engines.inputs import Lengths, frame_counts
 from gtc_k2.native.openmp import fork_safe
 
 MAX_BEAM = 10_000  # equal contexts are found by comparing each pair
 MAX_PREFIXES = 2**26  # of about 50 bytes
-
-Predictor = Callable[[torch.Tensor], torch.Tensor]
-Joiner = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 @fork_safe
@@ -62,20 +60,16 @@ def transducer_search(
     if beam > MAX_BEAM or beam * len(lengths) * frames > MAX_PREFIXES:
         raise ValueError(f"beam is limited to {MAX_BEAM:,}, and beam times the batch's frames to {MAX_PREFIXES:,}")
     options, results = prepared_search(lengths, beam, nbest, margin, blank, merge_repeated=False)
+    scorer = Scorer(encoded, predictor, joiner, options.blank, grammar)
+    if options.width == 1 and grammar is None:
+        return greedy_hypotheses(scorer, lengths, context, options.blank)
     words = grammar and grammar.tree
     beams, queries = empty_beams(lengths, options.width, context)
-    items, contexts = map(torch.from_numpy, queries)
-    classes = None
     rows = begin(beams, queries, options.blank, words)
     for time in range(frames):
         if not rows:  # the grammar has ended every prefix
             break
-        frame = encoded[:, time].index_select(0, items[:rows].to(encoded.device))
-        logits = joiner(frame, predictor(contexts[:rows].to(encoded.device)))
-        classes = classes or _checked_classes(logits, blank, grammar)
-        if logits.shape != (rows, classes):
-            raise ValueError(f"the joiner must return [{rows}, classes] logits, not {list(logits.shape)}")
-        log_probs = logits.log_softmax(1, dtype=torch.float32).cpu().contiguous().numpy()
+        log_probs = scorer(queries.items[:rows], time, queries.contexts[:rows])
         rows = advance(beams, queries, options, words, log_probs, time)
         if rows == INVALID:
             raise invalid_score(int(np.argmax(beams.sizes == INVALID)))
@@ -88,11 +82,3 @@ def transducer_search(
         ]
         for entries, item_frames in zip(nbest_lists(results, grammar), token_frames, strict=True)
     ]
-
-
-def _checked_classes(logits: torch.Tensor, blank: int, grammar: Grammar | None) -> int:
-    classes = logits.shape[-1]
-    check_blank(blank, classes)
-    if grammar is not None:
-        grammar.check_tokens(classes, blank)
-    return classes
