@@ -16,6 +16,8 @@ from gtc_k2.decoding.grammar import Grammar
 from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
 
+_Search = Callable[..., list[list[Hypothesis]]]
+
 _MAX_FRAMES = 10_000  # of all stretches in a batch, and of all hypotheses of one stretch
 
 
@@ -25,8 +27,7 @@ class HypothesisSearch:
     def __init__(self, speller: Speller, grammar: Grammar | None, config: SearchConfig) -> None:
         self._speller = speller
         beam = partial(beam_search, beam=config.beam, nbest=min(config.nbest, config.beam), grammar=grammar)
-        self._searches: list[Callable[..., list[list[Hypothesis]]]] = [greedy_search] if speller.spells_letters else []
-        self._searches.append(beam)
+        self._searches: list[_Search] = [greedy_search, beam] if speller.spells_letters else [beam]
 
     def __call__(self, log_probs: Sequence[torch.Tensor]) -> list[list[Phrase]]:
         """The hypotheses for each ``[frames, classes]``, the best first. There is always one, which may be empty."""

@@ -1,18 +1,19 @@
 """The result of an audit: the ranking, its files and the mended cuts."""
 
+import heapq
 import json
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from typing import overload
 
 import numpy as np
 from lhotse import SupervisionSegment
 from lhotse.cut import Cut
 
-from gtc_k2.auditing.findings import Finding, Suspect, seconds_in_recording
-from gtc_k2.auditing.mending import alternatives
+from gtc_k2.auditing.findings import Finding, Suspect, corrected, seconds_in_recording
 from gtc_k2.auditing.page import MAX_UTTERANCES, write_audit_page
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
@@ -25,6 +26,9 @@ from gtc_k2.text.words import normalize
 logger = logging.getLogger(__name__)
 
 VERSION = 1
+MAX_ALTERNATIVES = 16
+
+_MIN_PROBABILITY = 1e-4  # no suspect is certain, so the written words always remain a choice
 
 
 class Audit(Sequence[Finding]):
@@ -108,6 +112,22 @@ class Audit(Sequence[Finding]):
             end=seconds_in_recording(utterance, utterance.duration),
             suspects=self._suspects.get(index, ()),
         )
+
+
+def alternatives(text: str, suspects: Sequence[Suspect]) -> dict[str, float]:
+    """The likeliest ways to accept or reject each suspect, with their log probabilities, and always ``text`` itself."""
+    choices: list[tuple[tuple[Suspect, ...], float]] = [((), 0.0)]
+    as_written = 0.0
+    for suspect in suspects:
+        probability = min(max(suspect.probability, _MIN_PROBABILITY), 1 - _MIN_PROBABILITY)
+        options = [((), math.log1p(-probability)), ((suspect,), math.log(probability))]
+        extended = ((accepted + more, score + gain) for accepted, score in choices for more, gain in options)
+        choices = heapq.nlargest(MAX_ALTERNATIVES, extended, key=itemgetter(1))
+        as_written += options[0][1]
+    scores: dict[str, float] = {}
+    for accepted, score in [*choices, ((), as_written)]:
+        scores.setdefault(corrected(text, accepted), round(score, 4))
+    return scores
 
 
 def _key(supervision: SupervisionSegment) -> tuple[str, str, str | None]:

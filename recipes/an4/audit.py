@@ -164,7 +164,7 @@ def with_interval(values: np.ndarray) -> str:
 
 def training_table(errors: dict[str, list[gtc.ErrorCounts]]) -> str:
     """Test WERs. Intervals resample the utterances, with each one's errors summed over the draws."""
-    pooled = {name: gtc.ErrorCounts(sum(run.by_utterance for run in runs), []) for name, runs in errors.items()}
+    pooled = {name: gtc.ErrorCounts(np.sum([run.by_utterance for run in runs], 0), []) for name, runs in errors.items()}
     rows = []
     for name, counts in pooled.items():
         comparison = gtc.compare_systems(pooled["corrupted"], counts)

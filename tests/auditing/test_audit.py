@@ -13,7 +13,7 @@ import torch
 
 import gtc_k2 as gtc
 from gtc_k2.auditing import odds
-from gtc_k2.auditing.mending import MAX_ALTERNATIVES, alternatives
+from gtc_k2.auditing.results import MAX_ALTERNATIVES, alternatives
 from gtc_k2.inference.saved_log_probs import utterances_in
 
 FRAME_SECONDS = 0.04

@@ -5,6 +5,7 @@ import io
 import json
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ import gtc_k2 as gtc
 from gtc_k2.auditing import page
 from gtc_k2.data.manifests.io import read_utterances
 
+ROOT = Path(__file__).parents[2]
 NAME = '<script>alert("x")</script>'
 
 
@@ -103,9 +105,25 @@ def test_the_command_refuses_bad_outputs(teacher, cuts, tmp_path):
     assert "must end in .jsonl" in command(*start, "--mended", tmp_path / "cuts.txt", fails=True)
 
 
+def test_the_manuals_examples(teacher, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(teacher, "exp/first")
+    cuts = read_utterances(corpus / "test.jsonl.gz")
+    cuts[0].supervisions[0].text += " mi"
+    gtc.write_cuts("train.jsonl.gz", cuts)
+    manual = (ROOT / "docs" / "auditing.md").read_text("utf-8")
+    _, auditing, training = map(str.split, re.findall("(?m)^gtc-k2 (.*)", manual)[:3])
+    assert "1 of 12 utterances" in command(*auditing)
+    command(*training, *TINY, "training.steps=2", "max_collapsed_share=1")
+    assert json.loads(Path("exp/mended/training.json").read_text())["skipped"] == {}
+    example = {}
+    exec(re.findall("```python trained\n(.*?)```", manual, re.DOTALL)[0], example)
+    assert example["result"][0].corrected + " mi" == cuts[0].supervisions[0].text
+
+
 @pytest.fixture
 def recipe(monkeypatch):
-    folder = Path(__file__).parents[2] / "recipes" / "an4"
+    folder = ROOT / "recipes" / "an4"
     monkeypatch.syspath_prepend(folder)
     return runpy.run_path(str(folder / "audit.py"))
 
