@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -77,7 +78,7 @@ def run(name: str, model: str, folder: Path) -> None:
         return
     from transformers import pipeline
 
-    recognize = pipeline("automatic-speech-recognition", model.removeprefix("hf:"), device="cpu")
+    recognize: Any = pipeline("automatic-speech-recognition", model.removeprefix("hf:"), device="cpu")
     samples = soundfile.read(folder / "long.wav", dtype="float32")[0]
     chunks = recognize(samples, chunk_length_s=20, stride_length_s=2, return_timestamps="word")["chunks"]
     (folder / "peer.json").write_text(json.dumps([(chunk["timestamp"][0], chunk["text"]) for chunk in chunks]))

@@ -78,7 +78,7 @@ class WordDecoder:
         self._recognizer = recognizer
         self._grammar = self.decoder.grammar
         self._mmi = recognizer if isinstance(recognizer, MmiRecognizer) else None
-        self._rival_grammar = self._grammar or (self._mmi and self._mmi.token_grammar)
+        self._rival_grammar = self._grammar or (self._mmi.token_grammar if self._mmi else None)
         self._scale = scale
 
     def __call__(self, outputs: torch.Tensor, lengths: torch.Tensor) -> list[list[Word]]:
