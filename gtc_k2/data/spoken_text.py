@@ -45,7 +45,7 @@ class TranscriptVerbalizer:
         if not self._is_needed(words):
             return transcripts
         code = self._language or (find_language(language) if language else self._presumed_language(words))
-        spoken = [self._fitted(transcript, code) for transcript in transcripts]
+        spoken = [self._fitted(spoken_forms(transcript, code), code) for transcript in transcripts]
         said = [word for forms in spoken for word in likeliest_words(forms)]
         unspelled = [word for word in said if word not in self._words]
         numeral = next(filter(_DIGITS.search, said if self._config.verbalize else unspelled), None)
@@ -60,14 +60,19 @@ class TranscriptVerbalizer:
         """The readings of a text without markup. A word that cannot be spelled keeps its form, and is no error."""
         if not self._is_needed(words):
             return [(word, {word: 1.0}) for word in words]
-        return cast(list[SpokenForm], self._fitted(words, self._language or self._presumed_language(words)))
+        code = self._language or self._presumed_language(words)
+        forms = cast(list[SpokenForm], spoken_forms(words, code))
+        keys = [(written, *readings.items()) for written, readings in forms]
+        distinct = dict(zip(keys, forms, strict=True))  # a book has each word many times
+        fitted = dict(zip(distinct, self._fitted([*distinct.values()], code), strict=True))
+        return [cast(SpokenForm, fitted[key]) for key in keys]
 
     def _is_needed(self, words: Sequence[str]) -> bool:
         return not all(map(self._stands, words)) if self._config.verbalize is None else self._config.verbalize
 
-    def _fitted(self, transcript: Sequence[str | Mark], language: str | None) -> list[SpokenForm | Mark]:
+    def _fitted(self, forms: Sequence[SpokenForm | Mark], language: str | None) -> list[SpokenForm | Mark]:
         fit = self._vocabulary.fitted if self._config.verbalize else self._vocabulary.with_written
-        return fit(spoken_forms(transcript, language), language == ENGLISH)
+        return fit(forms, language == ENGLISH)
 
     def _stands(self, word: str) -> bool:
         """Whether ``word`` needs no other form. Any fault but a missing token is for the lexicon to report."""

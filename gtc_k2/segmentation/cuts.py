@@ -1,6 +1,7 @@
 """From audio files and their loose texts to Lhotse cuts."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -84,7 +85,8 @@ def segment(
             with _catching(skipped, pair, len(pairs)):
                 spelled = _spelled_text(pair, segmenter.speller)  # again, so that memory does not grow with the folder
                 log_probs = recognizer.log_probs_of(recording.to_cut(), config.search.batch_seconds)
-                segments = segmenter(log_probs, spelled, loudness_of(recording, PAUSE_FRAMES))
+                frames = math.ceil(recording.duration / recognizer.frame_seconds)  # saved ones may include padding
+                segments = segmenter(log_probs[:frames], spelled, loudness_of(recording, PAUSE_FRAMES))
                 if not segments:
                     raise WrongText(f"{pair.texts[0]} was not found in {pair.audio}; {WrongText.advice}")
                 _log_yield(segments, spelled, recording)

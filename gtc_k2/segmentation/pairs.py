@@ -71,7 +71,7 @@ def read_loose_text(path: Path) -> str:
     if kind == "json":
         raise ValueError(f"{path} is JSON; give plain text, SRT or WebVTT")
     if kind == "subtitles" or ending(path) in _SUBTITLE_ENDINGS:
-        return "\n".join(cue.text for cue in read_subtitles(path, sort=False))
+        return "\n".join(cue.text or "" for cue in read_subtitles(path, sort=False))
     if starts_with_ids(path, filled):
         return "\n\n".join(split_key(line)[1] for line in filled)
     return "\n".join(map(without_descriptions, lines))

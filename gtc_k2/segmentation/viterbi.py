@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gtc_k2.graphs.core.ragged import splits_of
-from gtc_k2.native.jit import kernel
+from gtc_k2.native.jit import kernel, wide
 
 _BLOCK_FRAMES = 8000
 _LOOK_AHEAD_FRAMES = 1000  # more than the longest word needs
@@ -91,12 +91,12 @@ def _viterbi(
             choice = first
             for arc in range(first, np.uint64(arc_splits[state + np.uint64(1)])):
                 cost = (alpha[sources[arc]] if label == NO_FRAME else before[sources[arc]]) + arc_costs[arc]
-                choice = arc if cost < best else choice
+                choice = np.uint64(arc) if cost < best else choice
                 best = min(best, cost)
             if label != NO_FRAME:
                 best = best + frame_costs[label] if row else np.float32(0) if state == start_state else infinity
             alpha[state] = best
-            choices[offset + np.int64(state)] = choice - first
+            choices[offset + wide(state)] = choice - first
     last = len(lows) - 1
     state = lows[last]
     for other in range(lows[last], highs[last]):
@@ -105,7 +105,7 @@ def _viterbi(
     path = np.empty(last, np.int64)
     row = last
     while row > 0:
-        source = np.int64(sources[arc_splits[state] + choices[row_splits[row] + state - lows[row]]])
+        source = wide(sources[arc_splits[state] + choices[row_splits[row] + state - lows[row]]])
         if labels[state] != NO_FRAME:
             row -= 1
             path[row] = state
