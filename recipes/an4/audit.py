@@ -167,11 +167,11 @@ def training_table(errors: dict[str, list[gtc.ErrorCounts]]) -> str:
     pooled = {name: gtc.ErrorCounts(np.sum([run.by_utterance for run in runs], 0), []) for name, runs in errors.items()}
     rows = []
     for name, counts in pooled.items():
-        comparison = gtc.compare_systems(pooled["corrupted"], counts)
+        comparison = gtc.compare_systems(counts, pooled["mended"])
         change = "{:+.1f} ({:+.1f} to {:+.1f})".format(comparison.difference, *comparison.interval)
         each = ", ".join(f"{run.rate:.1f}" for run in errors[name])
-        rows.append([name, f"{counts.rate:.1f}", "" if name == "corrupted" else change, each])
-    headers = ["manifest", "WER %", "minus the corrupted one's", "each draw"]
+        rows.append([name, f"{counts.rate:.1f}", "" if name == "mended" else change, each])
+    headers = ["manifest", "WER %", "mended minus this", "each draw"]
     return tabulate(rows, headers, tablefmt="github", disable_numparse=True)
 
 
