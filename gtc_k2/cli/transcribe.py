@@ -1,5 +1,6 @@
 """The command that transcribes audio files."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -58,6 +59,8 @@ def transcribe(
         written = [path for paths in outputs.values() for path in paths.values()]
         others = [path for path in files.values() if path.suffix.lower() not in AUDIO_ENDINGS]  # no output ends so
         check_files([*written], [*others, model, *config_files], config)
+        for name, paths in outputs.items():
+            _check_beside(files[name], paths.values())
     recognizer = load_teacher(model, config)
     if "ctm" in forms and isinstance(recognizer, Seq2SeqRecognizer):
         raise ValueError(f"CTM needs the times of words, which {model} does not give; it can write text, JSON and SRT")
@@ -73,4 +76,12 @@ def transcribe(
             write_text(path, result.formatted(form))
     if skipped.by_name:
         example = next(iter(skipped.by_name.values()))["message"]
-        raise ValueError(f"{len(skipped.by_name)} of {len(files)} files were not transcribed. For example, {example}")
+        count = f"{len(skipped.by_name)} of {len(files)} files were not transcribed. For example, "
+        raise ValueError(count + example if len(files) > 1 else example)
+
+
+def _check_beside(audio: Path, outputs: Iterable[Path]) -> None:
+    """A text beside its recording may be a person's work, so it is never replaced."""
+    for path in outputs:
+        if path.exists() and path.parent.samefile(audio.parent):
+            raise ValueError(f"{path} lies beside its recording and would be replaced; move it, or write elsewhere")

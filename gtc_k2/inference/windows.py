@@ -11,6 +11,7 @@ import soundfile
 import torch
 from lhotse import AudioSource, Recording
 from lhotse.cut import Cut
+from lhotse.utils import fastcopy
 from scipy.ndimage import binary_erosion, uniform_filter1d
 
 from gtc_k2.data.features.audio import samples_of
@@ -25,11 +26,12 @@ WINDOW_SECONDS = 20.0
 _OVERLAP_SECONDS = 4.0
 _SEAM_SECONDS = 0.4  # two windows may place one token this far apart
 _MAX_LEVEL_RISE = 4.0  # of a tenth of a second over its second's median, in power; steady noise stays far below
+_HAS_LONG_PAUSE = "gtc_has_long_pause"
 
 
 def is_long(utterance: Cut) -> bool:
     """Whether the utterance is given to a model in windows."""
-    return utterance.duration > LONGEST_WHOLE_SECONDS
+    return utterance.duration > LONGEST_WHOLE_SECONDS or _HAS_LONG_PAUSE in (getattr(utterance, "custom", None) or ())
 
 
 def utterance_batches(utterances: Sequence[Cut], batch_seconds: float) -> Iterator[list[int]]:
@@ -81,8 +83,23 @@ def with_pauses_muted(window: Cut, sample_rate: int) -> tuple[Cut, np.ndarray]:
     return recording.to_cut().with_id(window.id), muted
 
 
+def windowed_if_paused(recording: Cut, sample_rate: int) -> Cut:
+    """A whole file, marked to go in windows however short it is, if it has a long pause or is nothing else.
+
+    The second or two of silence around an ordinary utterance stay as they are, as they do in training.
+    """
+    with suppress(UnreadableAudio):  # the front end says so
+        if not is_long(recording):
+            muted = _long_pauses(samples_of(recording, sample_rate), sample_rate)
+            if muted.all() or muted[1:-1].any():
+                return fastcopy(recording, custom={_HAS_LONG_PAUSE: True})
+    return recording
+
+
 def _long_pauses(samples: np.ndarray, sample_rate: int) -> np.ndarray:
     """For each second, whether it and both its neighbours hold only silence, hum or steady noise."""
+    if len(samples) < sample_rate:
+        return np.array([is_steady(samples, sample_rate)])
     starts = np.arange(0, len(samples), sample_rate).clip(max=len(samples) - sample_rate)
     seconds = np.stack([samples[start : start + sample_rate] for start in starts])
     highs = np.diff(seconds)

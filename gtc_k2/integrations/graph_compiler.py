@@ -19,6 +19,7 @@ from gtc_k2.files import AnyPath
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.lexicon import Lexicon
 from gtc_k2.graphs.core.fsa import Fsa, import_k2
+from gtc_k2.graphs.core.ragged_tensor import ragged_as_lists
 from gtc_k2.graphs.formats.fst_text import read_openfst
 from gtc_k2.icefall.lang import read_lang
 from gtc_k2.integrations.icefall_tokens import TokenSource, lexicon_tokens, read_tokens
@@ -155,7 +156,7 @@ def _items(texts: Texts) -> Iterator[Any]:
         return
     if isinstance(texts, (str, SupervisionSegment, Cut)):
         raise ValueError(f"expected a list with one item per utterance; put the {type(texts).__name__} in a list")
-    for index, item in enumerate(texts):
+    for index, item in enumerate(ragged_as_lists(texts)):
         if isinstance(item, str):
             yield as_supervision(f"{index} of the batch", item)
         elif isinstance(item, (list, tuple)) and item and isinstance(item[0], (str, Mapping)):

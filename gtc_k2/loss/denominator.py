@@ -22,6 +22,7 @@ from gtc_k2.graphs.core.checks import Tokens, checked_weights, token_ids
 from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.labels import FINAL, RESERVED, blank_id, swap_blank
 from gtc_k2.graphs.core.ragged import RaggedArcs, from_arc_list
+from gtc_k2.graphs.core.ragged_tensor import ragged_as_lists
 from gtc_k2.graphs.core.symbol_table import AnySymbols, SymbolTable
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.lm.arpa import parse_arpa
@@ -102,7 +103,7 @@ class Denominator:
         """The denominator of a Witten-Bell n-gram model of these token ids, under which any sequence is possible.
 
         Args:
-            transcripts: Lists of token ids.
+            transcripts: Lists of token ids, or a ``k2.RaggedTensor``.
             classes: The number of the acoustic model's classes, with the blank.
             order: 2 for a bigram.
             options: Those of the constructor.
@@ -119,6 +120,7 @@ class Denominator:
                 cause = "is the blank" if error.args[0] == blank else f"is not among the {classes} classes"
                 raise ValueError(f"transcript {index} has label {error}, which {cause}") from None
 
+        transcripts = ragged_as_lists(transcripts)
         sentences = (sentence(index, transcript) for index, transcript in enumerate(transcripts))
         arpa = witten_bell_arpa(sentences, words.values(), operator.index(order))
         denominator = cls.from_ngram(parse_arpa(arpa), **options)

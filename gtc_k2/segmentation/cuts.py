@@ -18,6 +18,7 @@ from gtc_k2.data.importing.source import MAX_SECONDS
 from gtc_k2.errors import BadTranscript, UnknownWord, Unusable
 from gtc_k2.files import AnyPath
 from gtc_k2.inference.recognizer import Recognizer
+from gtc_k2.inference.windows import windowed_if_paused
 from gtc_k2.progress import progress_bar
 from gtc_k2.segmentation.pairs import Pair, find_pairs, read_loose_text
 from gtc_k2.segmentation.segmenter import Segmenter
@@ -59,7 +60,7 @@ def segment(
         text: A plain, SRT or WebVTT file, or a folder of those, named like the audio. By default they lie beside it.
         config: Gives ``labels.language``, ``labels.lexicon`` and ``max_skipped_share``.
         max_seconds: The longest cut.
-        converted: The folder for FLAC copies of compressed audio, to which the cuts then refer.
+        converted: The folder for mono FLAC copies of compressed and stereo audio, to which the cuts then refer.
         skipped: Notes the recordings that are left out.
     """
     recognizer.require_ctc("segmenting")
@@ -77,14 +78,15 @@ def segment(
     for pair in progress_bar("checking", pairs, "file"):
         with _catching(skipped, pair, len(pairs)):
             _warn_of_unspelled(_spelled_text(pair, segmenter.speller), pair, config)
-            usable.append((pair, recording_of(pair.audio, pair.name, Path(converted))))
+            usable.append((pair, recording_of(pair.audio, pair.name, Path(converted), mono=True)))
     skipped.check(len(pairs), config.max_skipped_share)
 
     def cuts() -> Iterator[Cut]:
         for pair, recording in progress_bar("segmenting", usable, "file"):
             with _catching(skipped, pair, len(pairs)):
                 spelled = _spelled_text(pair, segmenter.speller)  # again, so that memory does not grow with the folder
-                log_probs = recognizer.log_probs_of(recording.to_cut(), config.search.batch_seconds)
+                whole = windowed_if_paused(recording.to_cut(), recognizer.front_end.sample_rate)
+                log_probs = recognizer.log_probs_of(whole, config.search.batch_seconds)
                 frames = math.ceil(recording.duration / recognizer.frame_seconds)  # saved ones may include padding
                 segments = segmenter(log_probs[:frames], spelled, loudness_of(recording, PAUSE_FRAMES))
                 if not segments:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -15,7 +16,7 @@ from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.spoken_text import TranscriptVerbalizer
 from gtc_k2.text.spoken.english_words import ABBREVIATIONS
-from gtc_k2.text.spoken.forms import MAX_READINGS, Readings
+from gtc_k2.text.spoken.forms import MAX_READINGS, Readings, SpokenForm
 from gtc_k2.text.spoken.punctuation import is_silent
 from gtc_k2.text.words import join_units, split_units, split_words
 from gtc_k2.tokenizers.base import WORD_START, Tokenizer
@@ -25,6 +26,10 @@ _CLOSING = "\"')]_*\u00bb\u2019\u201d\u300d\u300f"
 _SENTENCE_MARKS = tuple(".?!\u2026\u061f\u06d4\u0964\u3002\uff01\uff1f")
 _CLAUSE_MARKS = tuple(",;:\u2013\u2014\u060c\u3001\uff0c\uff1a\uff1b")
 _PARAGRAPH_END = re.compile(r"\n\s*\n")
+_LIGATURE = re.compile("[\ufb00-\ufb06]")
+_SOFT_BREAK = re.compile(r"\u00ad\s+")
+_HYPHEN_BREAK = re.compile(r"([^\W\d_])[-\u2010]\s+(?=([^\W\d_]))")
+_JOINT = "\ufdd0"  # no character; it stands for such a hyphen while the text is split into words
 
 
 class Break(IntEnum):
@@ -85,12 +90,12 @@ class Speller:
         """The text's words. Nothing in it is markup."""
         words: list[str] = []
         layout: dict[int, Break] = {}  # by the number of words before the break
-        for paragraph in _PARAGRAPH_END.split(text):
+        for paragraph in _PARAGRAPH_END.split(_without_typesetting(text)):
             for line in paragraph.splitlines():
                 words += self._split(line)
                 layout[len(words)] = Break.CLAUSE
             layout[len(words)] = Break.SENTENCE
-        forms = self._verbalizer.forms_of(words)
+        forms = self._forms_of(words)
         written = [word for word, _ in forms]
         keys = [tuple(readings.items()) for _, readings in forms]
         spelled = {key: self._spelled(dict(key)) for key in set(keys)}
@@ -105,6 +110,13 @@ class Speller:
         for mark in *marks, *reversed(marks):  # a full stop that stands alone has the break on both of its sides
             breaks[mark] = breaks[mark + 1] = max(breaks[mark : mark + 2])
         return SpelledText(written, choices, is_silent, np.array(breaks), self._join)
+
+    def _forms_of(self, words: list[str]) -> list[SpokenForm]:
+        """Only the audio can tell "exhi- bition" from "well- known", so such a word is read in both ways."""
+        forms = self._verbalizer.forms_of([word.replace(_JOINT, "-") for word in words])
+        broken = {word.replace(_JOINT, "-"): word.replace(_JOINT, "") for word in words if _JOINT in word[1:-1]}
+        whole = {written: self._verbalizer.forms_of([word])[0][1] for written, word in broken.items()}
+        return [(written, {**whole.get(written, {}), **readings}) for written, readings in forms]
 
     def _spelled(self, readings: Readings) -> tuple[Reading, ...]:
         choices = []
@@ -130,6 +142,16 @@ class Speller:
     def _stripped(self, tokens: tuple[int, ...]) -> tuple[int, ...]:
         inner = [index for index, token in enumerate(tokens) if not self.is_filler[token]]
         return tokens[inner[0] : inner[-1] + 1] if inner else ()
+
+
+def _without_typesetting(text: str) -> str:
+    """The text with ligatures as letters, and with the two parts of each word that a line's end broke as one."""
+
+    def joined(match: re.Match[str]) -> str:
+        return match[0] if match[1].islower() and match[2].isupper() else match[1] + _JOINT
+
+    text = _LIGATURE.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
+    return _HYPHEN_BREAK.sub(joined, _SOFT_BREAK.sub("", text))
 
 
 def _is_filler(symbol: str) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from itertools import groupby, product
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import soundfile
@@ -161,6 +162,7 @@ def test_results_are_printed_in_order_and_a_bad_file_fails_at_the_end(teacher, t
         ("a.wav b.wav --format srt", "several need --output-dir"),
         ("a.wav a.txt --output-dir . search.beam=0", "search.beam"),
         ("a.txt --output-dir .", "a.txt is also an input"),
+        ("a.wav --output-dir .", "a.txt lies beside its recording"),
     ],
 )
 def test_mistakes_are_named_before_the_model_is_loaded(tmp_path, monkeypatch, arguments, message):
@@ -169,6 +171,32 @@ def test_mistakes_are_named_before_the_model_is_loaded(tmp_path, monkeypatch, ar
     for name in ("a.wav", "b.wav", "a.txt", "cuts.jsonl"):
         (tmp_path / name).touch()
     assert message in command("transcribe", "--model", "absent", *arguments.split(), fails=True)
+
+
+def test_a_short_file_has_no_words_in_its_silence_or_noise(teacher, tmp_path):
+    words = sung(tmp_path, "words", "do re mi").load_audio()[0]
+    noise = np.random.default_rng(0).normal(0, 0.02, 25 * 8000)
+    files = {"noise": noise, "brief": noise[:16000], "zeros": 0 * noise, "blip": np.zeros(4000)}
+    for name, samples in (files | {"late": np.append(noise, words)}).items():
+        soundfile.write(tmp_path / f"{name}.wav", samples, 8000)
+    model = gtc.load_recognizer(teacher)
+    texts = {result.id: result.text for result in gtc.transcribe_audio(model, tmp_path)}
+    assert texts == dict.fromkeys(files, "") | {"late": "do re mi", "words": "do re mi"}
+    # Nor for a model that hears a word in any frame.
+    model.model.register_forward_hook(lambda _, __, out: (out[0].index_fill(2, torch.tensor(0), -99), out[1]))
+    texts = {result.id: result.text for result in gtc.transcribe_audio(model, tmp_path)}
+    assert {name for name, text in texts.items() if not text} == set(files)
+
+
+@pytest.mark.parametrize(("name", "container", "codec"), [("a.wav", "webm", "libopus"), ("a.AVI", "avi", "pcm_s16le")])
+def test_videos_and_misnamed_recordings_are_read(teacher, tmp_path, name, container, codec):
+    frame = av.AudioFrame.from_ndarray(sung(tmp_path, "b", "do re mi").load_audio(), "flt", "mono")
+    frame.rate = 8000
+    frame.pts = 0
+    with av.open(str(tmp_path / name), "w", container) as file:
+        stream = file.add_stream(codec, 8000)
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    assert [result.text for result in gtc.transcribe_audio(teacher, tmp_path)] == ["do re mi"] * 2
 
 
 def test_ids_keep_files_of_one_name_apart(tmp_path):

@@ -180,3 +180,10 @@ def test_the_transducer_sums_over_transcripts_that_start_with_one_blank():
     graph = gtc.LabelGraph.from_nbest(transcripts)
     losses = gtc.icefall_transducer_losses(model, encoded, torch.tensor([6]), [graph], prune_range=20)
     assert_close(torch.stack(losses), math.log(2) - torch.tensor(expected).neg().logsumexp(0), 1e-5)
+
+
+@pytest.mark.k2
+def test_token_ids_may_be_a_ragged_tensor(lang):
+    import k2
+
+    assert gtc.GraphCompiler(lang).labels(k2.RaggedTensor([[3, 4], [], [5]])) == [[3, 4], [], [5]]

@@ -211,3 +211,11 @@ def test_graphs_that_k2_composed_are_taken_as_they_are(engine, copies):
         losses = gtc.mmi_loss(log_probs, given, k2.create_fsa_vec([whole] * copies), **options)
         for actual, wanted in zip(with_gradient(losses, log_probs), expected, strict=True):
             assert_close(actual, wanted)
+
+
+@pytest.mark.k2
+def test_a_denominator_is_estimated_from_a_ragged_tensor():
+    import k2
+
+    expected = gtc.Denominator.from_transcripts(TRANSCRIPTS, 3).arpa
+    assert gtc.Denominator.from_transcripts(k2.RaggedTensor(TRANSCRIPTS), 3).arpa == expected

@@ -295,3 +295,10 @@ def test_clamp_limits_each_gradient_before_it_is_scaled():
     clamped = with_gradient(gtc.rnnt_loss(*arguments, clamp=0.1, reduction="none") @ factors, logits)[1]
     assert free.abs().max() > 0.2
     assert_close(clamped, free.clamp(-0.1, 0.1) * factors[:, None, None, None])
+
+
+@pytest.mark.parametrize("context", [2, None])
+@pytest.mark.parametrize("predictor", [lambda tokens: torch.ones(len(tokens), 4), lambda tokens: (tokens, None)])
+def test_a_predictor_must_keep_its_axis_of_positions(context, predictor):
+    with pytest.raises(ValueError, match=r"must return one tensor of \[n, length, dim\]"):
+        gtc.TransducerGraphs.build([[1, 2, 3]], context=context).predict(predictor)

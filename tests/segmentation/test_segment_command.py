@@ -7,7 +7,8 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
-from lhotse import CutSet, Recording, validate
+from lhotse import CutSet, Fbank, FbankConfig, Recording, validate
+from lhotse.dataset import K2SpeechRecognitionDataset, OnTheFlyFeatures
 from tones import PITCHES, TINY, command, sung
 
 import gtc_k2 as gtc
@@ -37,6 +38,9 @@ def test_cuts_of_subtitles_with_wrong_times_go_into_training(teacher, song, tmp_
     command("segment", "--model", teacher, song, tmp_path / "song.srt", "--output", output, "threads=1")
     cuts = CutSet.from_file(output).to_eager()
     validate(cuts, read_data=True)
+    dataset = K2SpeechRecognitionDataset(input_strategy=OnTheFlyFeatures(Fbank(FbankConfig(sampling_rate=8000))))
+    assert dataset[cuts]["inputs"].shape[::2] == (len(cuts), 80)
+    assert cuts[0].recording.load_audio()[0] == pytest.approx(soundfile.read(song)[0].mean(1), abs=1e-4)
     kept = [*range(10), *range(12, 16)]
     assert [cut.supervisions[0].text for cut in cuts] == [SENTENCES[index] for index in kept]
     for cut, index in zip(cuts, kept, strict=True):
@@ -77,6 +81,7 @@ def test_a_folder_names_the_recordings_that_it_leaves_out(teacher, song, tmp_pat
         ("t.txt", "do re\nmi f\u00e4".encode("latin-1"), "t.txt, line 2: this is not UTF-8"),
         ("t.srt", b"1\n00:00:01,000 --> soon\ndo re", "t.srt, line 2: expected times"),
         ("t.json", b'{"text": "do re"}', "t.json is JSON"),
+        ("t.txt", b"<!DOCTYPE html>\n<p>do re</p>", "t.txt is HTML"),
         ("t.wav", b"", "give the audio first"),
     ],
 )
@@ -110,6 +115,21 @@ def test_texts_are_paired_by_name(tmp_path):
 def test_utterance_ids_are_not_read_as_words(tmp_path):
     (tmp_path / "t.txt").write_text("84-12-0000 DO RE\n84-12-0001 MI\n")
     assert read_loose_text(tmp_path / "t.txt").split() == ["DO", "RE", "MI"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("t.txt", "JOHN: Do re.\nNote: mi at 10:30\nMARY: Fa."),
+        ("t.txt", "Dr. Ann Lee: Do re.\nNote: mi at 10:30\nDr. Ann Lee (01:05): Fa."),
+        ("t.txt", "Speaker 1  0:00\nDo re.\nNote: mi at 10:30\n\nSpeaker 2  1:00:05\nFa."),
+        ("t.sbv", "0:00:00.000,0:00:02.000\nDo re.\n0:02\nNote: mi at 10:30\nFa."),
+        ("t.srt", "00:01,0 --> 00:02,0\nAnn: Do re.\nNote: mi at 10:30\n\n00:02,0 --> 00:03,0\nAnn: Fa."),
+    ],
+)
+def test_speakers_and_time_stamps_are_not_read_as_words(name, content, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert " ".join(read_loose_text(tmp_path / name).split()) == "Do re. Note: mi at 10:30 Fa."
 
 
 def test_loudness_does_not_drift_at_a_rate_that_100_does_not_divide(tmp_path):

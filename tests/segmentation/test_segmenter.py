@@ -192,3 +192,12 @@ def test_bad_input_is_named():
         segmenter(log_probs, "no")
     with pytest.raises(ValueError, match="at least 2 seconds"):
         gtc.Segmenter(LETTERS, STEP, max_seconds=0.5)
+
+
+@pytest.mark.parametrize("hyphen", ["-\n", "- \r\n  ", "\u2010\n\n\f", "- ", "\u00ad\n"])
+@pytest.mark.parametrize("kind", ["char", "word"])
+def test_a_word_that_a_line_broke_is_read_as_it_was_said(hyphen, kind):
+    said = "the first exhibition of his well known sister was in the old town hall"
+    tokenizer = LETTERS if kind == "char" else TableTokenizer("word", sorted(set(said.split())))
+    text = f"The \ufb01rst exhi{hyphen}bition of his well-\nknown sister was in the old town hall."
+    assert [segment.spoken for segment in found([said], text, tokenizer)] == [said]

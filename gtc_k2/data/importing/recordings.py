@@ -16,12 +16,14 @@ from gtc_k2.data.importing.truncation import ends_early, lacks_bytes, lacks_last
 from gtc_k2.errors import UnreadableAudio, Unusable
 from gtc_k2.files import atomic
 
-_ENDINGS = "aac aif aifc aiff amr au caf flac m4a m4b mka mkv mov mp2 mp3 mp4 oga ogg opus sph w64 wav wave webm wma"
-AUDIO_ENDINGS = {f".{ending}" for ending in _ENDINGS.split()}
+_ENDINGS = "aac aif aifc aiff amr au caf flac m4a m4b mka mp2 mp3 oga ogg opus sph w64 wav wave wma"
+_VIDEO_ENDINGS = "3gp avi flv m4v mkv mov mp4 mpeg mpg webm wmv"
+AUDIO_ENDINGS = {f".{ending}" for ending in f"{_ENDINGS} {_VIDEO_ENDINGS}".split()}
 
 _UNCOMPRESSED = ".aif", ".aifc", ".aiff", ".au", ".w64", ".wave"
 _UNKNOWN_LENGTH = 2**63 - 1
 _PATHS_TRIED = 200
+_UNRECOGNISED_FORMAT = 1  # libsndfile's error code
 
 
 class TruncatedAudio(Unusable):
@@ -40,13 +42,15 @@ def base_folder(paths: Iterable[str], candidates: Sequence[Path]) -> Path:
     return max(candidates, key=lambda folder: sum(os.path.isfile(folder / path) for path in sample))
 
 
-def recording_of(path: Path, name: str, converted: Path) -> Recording:
+def recording_of(path: Path, name: str, converted: Path, mono: bool = False) -> Recording:
     """The recording of an audio file.
 
     Compressed formats are slow or inexact to seek in, so they get a FLAC copy in the folder ``converted``.
+    With ``mono``, so does a file with several channels, and the copy has their mean.
     """
     with _reading(path):
-        stored = path.resolve() if _is_seekable(path) else _as_flac(path, converted)
+        is_usable = _is_seekable(path) and not (mono and soundfile.info(path).channels > 1)
+        stored = path.resolve() if is_usable else _as_flac(path, converted, mono)
         header = soundfile.info(stored)
     if not 0 < header.frames < _UNKNOWN_LENGTH:
         raise UnreadableAudio(f"{path} holds no audio")
@@ -97,7 +101,13 @@ def _is_seekable(path: Path) -> bool:
             _check_whole(path, lacks_bytes(sound))
     if path.suffix.lower() not in (".wav", ".flac"):
         return False
-    with soundfile.SoundFile(path) as sound:
+    try:
+        sound = soundfile.SoundFile(path)
+    except soundfile.LibsndfileError as error:
+        if error.code == _UNRECOGNISED_FORMAT:  # browsers and phones record WebM and MP4 under such names
+            return False
+        raise
+    with sound:
         _check_whole(path, lacks_bytes(sound))
         if not 0 < sound.frames < _UNKNOWN_LENGTH:  # written to a pipe
             return False
@@ -110,8 +120,8 @@ def _check_whole(path: Path, is_cut_short: bool) -> None:
         raise TruncatedAudio(f"{path} is cut short: it ends before its audio does")
 
 
-def _as_flac(path: Path, folder: Path) -> Path:
-    target = folder.resolve() / copy_name(path)
+def _as_flac(path: Path, folder: Path, mono: bool) -> Path:
+    target = (folder.resolve() / copy_name(path)).with_suffix(".mono.flac" if mono else ".flac")
     # Given a name, FFmpeg would also follow a playlist in the file to other files and hosts.
     options = {"protocol_whitelist": "none"}
     if not target.exists():
@@ -120,9 +130,11 @@ def _as_flac(path: Path, folder: Path) -> Path:
                 raise UnreadableAudio(f"{path} holds no audio")
             stream = container.streams.audio[0]
             channels = stream.layout.nb_channels
-            with atomic(target) as part, soundfile.SoundFile(part, "w", stream.rate, channels, "PCM_16") as flac:
+            kept = 1 if mono else channels
+            with atomic(target) as part, soundfile.SoundFile(part, "w", stream.rate, kept, "PCM_16") as flac:
                 for block in _blocks(container, av.AudioResampler("s16", stream.layout, stream.rate)):
-                    flac.write(block.reshape(-1, channels))
+                    samples = block.reshape(-1, channels)
+                    flac.write(samples if kept == channels else samples.mean(1).round().astype(np.int16))
                 if not flac.frames:
                     raise UnreadableAudio(f"{path} holds no audio")
     with open(path, "rb") as file, av.open(file, "r", options=options) as container:

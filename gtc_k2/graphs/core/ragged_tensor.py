@@ -21,3 +21,8 @@ def ragged_transcripts(targets: Any) -> tuple[np.ndarray, np.ndarray]:
         )
     splits = targets.shape.row_splits(1).cpu().numpy()
     return targets.values.cpu().numpy().astype(np.int64), sizes_of(splits).astype(np.int64)
+
+
+def ragged_as_lists(items: Any) -> Any:
+    """A ``k2.RaggedTensor`` as lists, and anything else as it is. Iterating over one reads past its end."""
+    return items.tolist() if is_ragged_tensor(items) else items

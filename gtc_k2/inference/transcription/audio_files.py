@@ -20,6 +20,7 @@ from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer, Transcripts
 from gtc_k2.inference.transcribe import warn_if_rejected, warn_of_unused_settings
 from gtc_k2.inference.transcription.formats import Segment, Transcription, segments_of
 from gtc_k2.inference.transcription.words import Word, WordDecoder, untimed_words
+from gtc_k2.inference.windows import windowed_if_paused
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import Skipped
 
@@ -115,7 +116,12 @@ def _segmenter(recognizer: Teacher, config: SearchConfig) -> _Segmenter:
         return lambda cuts, skipped: ((n, _untimed(cuts[n], pieces)) for n, pieces in decode(cuts, skipped))
     words = WordDecoder(recognizer, config)
     search = partial(searched_pieces, recognizer, words.decoder, words, config.batch_seconds)
-    return lambda cuts, skipped: ((n, _timed(cuts[n], pieces)) for n, pieces in search(cuts, skipped))
+
+    def timed(cuts: Sequence[Cut], skipped: Skipped) -> Iterator[tuple[int, list[Segment]]]:
+        marked = [windowed_if_paused(cut, recognizer.front_end.sample_rate) for cut in cuts]
+        return ((index, _timed(cuts[index], pieces)) for index, pieces in search(marked, skipped))
+
+    return timed
 
 
 def _timed(cut: Cut, pieces: Sequence[Piece[list[Word]]]) -> list[Segment]:

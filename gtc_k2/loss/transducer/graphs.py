@@ -102,8 +102,9 @@ class TransducerGraphs:
         contexts, and may return only the last position. For prefix trees it gets ``sequences``.
         """
         if self.sequences is None or self.positions is None:
-            return predictor(self.contexts.flatten(0, 1))[:, -1].unflatten(0, self.contexts.shape[:2])
-        outputs = predictor(self.sequences)
+            outputs = _checked_outputs(predictor(self.contexts.flatten(0, 1)))
+            return outputs[:, -1].unflatten(0, self.contexts.shape[:2])
+        outputs = _checked_outputs(predictor(self.sequences))
         if outputs.shape[:2] != self.sequences.shape:
             raise ValueError(f"the predictor returned {list(outputs.shape)} for {list(self.sequences.shape)} tokens")
         return outputs.flatten(0, 1).index_select(0, self.positions.flatten()).unflatten(0, self.positions.shape)
@@ -133,6 +134,13 @@ def one_symbol_per_arc(graphs: TransducerGraphs, topology: str) -> Structure:
     if topology == "ctc":
         return frame_graphs_of(graphs, topology).structure
     return with_blank_loops(graphs.arcs, graphs.blank)
+
+
+def _checked_outputs(outputs: torch.Tensor) -> torch.Tensor:
+    if not torch.is_tensor(outputs) or outputs.ndim < 3:
+        found = list(outputs.shape) if torch.is_tensor(outputs) else f"a {type(outputs).__name__}"
+        raise ValueError(f"the predictor must return one tensor of [n, length, dim], not {found}")
+    return outputs
 
 
 def _with_both_ends(arcs: RaggedArcs) -> RaggedArcs:
