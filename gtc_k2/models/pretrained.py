@@ -1,6 +1,5 @@
 """Hugging Face CTC models behind the interface of our acoustic models: whole, or only their top layers."""
 
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
@@ -13,9 +12,13 @@ from gtc_k2.models.precision import computing_in
 
 # In these, an encoder layer needs nothing but the layer below, so the lower ones can be run once and cached.
 _SEPARABLE = {"wav2vec2", "hubert", "data2vec-audio", "unispeech", "unispeech-sat"}
-# These mask their padding exactly. Their frames are so few that one utterance cannot keep a matrix product busy.
-_BATCHED = {"parakeet_ctc"}
-_BATCH_FRAMES = 4000  # of the input
+# These mask their padding exactly, and so do those of the second set unless their waveform encoder has a group norm.
+_MASKED = {"granite_speech5_ctc", "lasr_ctc", "omniasr_ctc", "parakeet_ctc", "wav2vec2-bert"}
+_MASKED_WITH_LAYER_NORM = {"hubert", "unispeech", "unispeech-sat", "wav2vec2", "wavlm"}
+# Its frames are so few that one utterance cannot keep even a CPU's matrix products busy.
+_BATCHED_ON_CPU = {"parakeet_ctc"}
+_CPU_BATCH_FRAMES = 500  # of the output, with the padding
+_GPU_BATCH_FRAMES = 6000
 _LAYER_STACKS = ("encoder.layers", "encoder.layer", "audio_tower.layers")
 _OMNIASR_WAVEFORM_ENCODER = "audio_tower.subsampling.conv_layers"
 
@@ -63,6 +66,15 @@ def is_separable(hf_model: Any) -> bool:
     return hf_model.config.model_type in _SEPARABLE and not getattr(hf_model.config, "add_adapter", False)
 
 
+def masks_padding(hf_config: Any) -> bool:
+    """Whether an utterance in a padded batch scores as it does alone, outside training."""
+    if getattr(hf_config, "add_adapter", False) or getattr(hf_config, "conv_pos_batch_norm", False):
+        return False
+    if hf_config.model_type in _MASKED_WITH_LAYER_NORM:
+        return hf_config.feat_extract_norm == "layer"
+    return hf_config.model_type in _MASKED
+
+
 class InputLayout(NamedTuple):
     """The shape and the frame rate of a Hugging Face model's input."""
 
@@ -78,6 +90,19 @@ def utterance_logits(hf_model: Any, layout: InputLayout, features: torch.Tensor,
         features = nn.functional.pad(features, (0, 0, 0, missing))
     with _without_spec_augment(hf_model.config):
         return hf_model(features.to(hf_model.device).reshape(1, *layout.shape)).logits[0]
+
+
+def batch_logits(hf_model: Any, layout: InputLayout, items: list[torch.Tensor]) -> list[torch.Tensor]:
+    """`utterance_logits` of several utterances in one pass, for a model that `masks_padding`."""
+    inputs = nn.utils.rnn.pad_sequence(items, batch_first=True).reshape(len(items), *layout.shape)
+    mask = nn.utils.rnn.pad_sequence([item.new_ones(len(item), dtype=torch.bool) for item in items], batch_first=True)
+    mask_name = "padding_mask" if hf_model.config.model_type == "omniasr_ctc" else "attention_mask"
+    with _without_spec_augment(hf_model.config):
+        logits = hf_model(inputs, **{mask_name: mask}).logits
+    frames_of = getattr(hf_model, "_get_subsampling_output_length", None) or hf_model._get_feat_extract_output_lengths
+    return [
+        row[:frames] for row, frames in zip(logits, frames_of(torch.tensor([*map(len, items)])).tolist(), strict=True)
+    ]
 
 
 @torch.no_grad()
@@ -96,9 +121,11 @@ def measure_layout(hf_model: Any, shape: tuple[int, ...], short: torch.Tensor, l
 class WholeModel(nn.Module):
     """A whole Hugging Face model. It takes the feature extractor's output, a waveform being ``[samples, 1]``.
 
-    Most families take one utterance at a time, since they are affected by padding, even when it is masked.
-    Outside training, it computes in ``dtype``.
+    A GPU takes utterances in batches if the model `masks_padding`, and otherwise one at a time. Outside training, it
+    computes in ``dtype``.
     """
+
+    columns: torch.Tensor
 
     def __init__(
         self, hf_model: Any, columns: list[int], layout: InputLayout, trained: list[str] | None, dtype: torch.dtype
@@ -106,10 +133,11 @@ class WholeModel(nn.Module):
         super().__init__()
         self._dtype = dtype
         self.network = hf_model  # this name is a part of the keys in checkpoints
-        self.columns = columns
+        self.register_buffer("columns", torch.tensor(columns, device=hf_model.device), persistent=False)
         self.subsampling = layout.subsampling
         self._layout = layout
         self._trained_modules = trained
+        self._batch_norms = [module for module in hf_model.modules() if isinstance(module, nn.BatchNorm1d)]
 
     def train(self, mode: bool = True) -> "WholeModel":
         """Set the mode. Frozen layers stay in evaluation mode, without dropout and with fixed batch statistics."""
@@ -123,13 +151,15 @@ class WholeModel(nn.Module):
     def forward(self, features: torch.Tensor, lengths: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Padded ``[batch, frames, size]`` to ``[batch, fewer frames, classes]`` logits and lengths."""
         items = [item[:length] for item, length in zip(features, lengths.tolist(), strict=True)]
-        visible = [*map(outside_gaps, items)]
-        inputs = [item[mask] for item, mask in zip(items, visible, strict=True)]
+        # Gaps are looked for now, since after the model that would wait for the GPU.
+        is_whole = outside_gaps(features).all(1).tolist()
+        visible = [None if whole else outside_gaps(item) for item, whole in zip(items, is_whole, strict=True)]
+        inputs = [item if mask is None else item[mask] for item, mask in zip(items, visible, strict=True)]
         dtype = torch.float32 if self.training else self._dtype
         with computing_in(dtype, self.network.device, _output_layers(self.network)):
             outputs = [output[:, self.columns] for output in self._logits(inputs)]
         logits = [
-            with_gaps(output, mask, self.subsampling, gap_logits(output))
+            output if mask is None else with_gaps(output, mask, self.subsampling, gap_logits(output))
             for output, mask in zip(outputs, visible, strict=True)
         ]
         return nn.utils.rnn.pad_sequence(logits, batch_first=True), lengths.new_tensor([*map(len, logits)])
@@ -137,16 +167,21 @@ class WholeModel(nn.Module):
     def _logits(self, items: list[torch.Tensor]) -> Iterator[torch.Tensor]:
         """Each utterance's ``[frames, classes]``, in the model's order of classes."""
         spare_frames = self.subsampling if self.training else 0  # batch norm cannot train on one frame
-        is_batched = not self.training and self.network.config.model_type in _BATCHED
-        if not is_batched or min(map(len, items)) < self._layout.min_frames:
+        size = self._batch_frames(items[0].is_cpu) * self.subsampling // max(1, *map(len, items))
+        if size < 2 or min(map(len, items)) < self._layout.min_frames + spare_frames:
             yield from (utterance_logits(self.network, self._layout, item, spare_frames) for item in items)
             return
-        size = max(1, _BATCH_FRAMES // max(map(len, items)))
-        for batch in (items[start : start + size] for start in range(0, len(items), size)):
-            inputs = nn.utils.rnn.pad_sequence(batch, batch_first=True)
-            mask = nn.utils.rnn.pad_sequence([item.new_ones(len(item), dtype=torch.bool) for item in batch], True)
-            for item, logits in zip(batch, self.network(inputs, attention_mask=mask).logits, strict=True):
-                yield logits[: math.ceil(len(item) / self.subsampling)]
+        for start in range(0, len(items), size):
+            yield from batch_logits(self.network, self._layout, items[start : start + size])
+
+    def _batch_frames(self, on_cpu: bool) -> int:
+        """How many output frames one pass may have, or 0 if utterances go singly."""
+        # A batch norm that is training would take the padding into its statistics.
+        if not masks_padding(self.network.config) or any(norm.training for norm in self._batch_norms):
+            return 0
+        if on_cpu:
+            return _CPU_BATCH_FRAMES if self.network.config.model_type in _BATCHED_ON_CPU and not self.training else 0
+        return _GPU_BATCH_FRAMES
 
 
 @contextmanager
@@ -167,12 +202,13 @@ class TopLayers(nn.Module):
     """The top ``count`` layers and the output layer of a model, whose weights it shares. See `lower_layers`."""
 
     subsampling = 1
+    columns: torch.Tensor
 
     def __init__(self, hf_model: Any, columns: list[int], count: int, dtype: torch.dtype) -> None:
         super().__init__()
         self._dtype = dtype
         layers = encoder_layers(hf_model)
-        self.columns = columns
+        self.register_buffer("columns", torch.tensor(columns, device=hf_model.device), persistent=False)
         self.layers = layers[len(layers) - count :]
         # If no encoder layer is trained, the input has already passed the encoder's last norm.
         norms_last = count > 0 and getattr(hf_model.config, "do_stable_layer_norm", False)

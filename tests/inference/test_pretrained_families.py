@@ -4,6 +4,7 @@ import copy
 import json
 import logging
 import shutil
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tones import sung
 import gtc_k2 as gtc
 from gtc_k2.data.features.augment import AugmentConfig
 from gtc_k2.data.features.filterbanks import padded
+from gtc_k2.models import pretrained
 from gtc_k2.models.hub import pretrained_digest
 from gtc_k2.tokenizers.choice import tokenizer_from_json
 
@@ -52,6 +54,48 @@ def test_every_family_scores_as_transformers_does(family, tmp_path):
     assert_close(log_probs_of(recognizer, cut)[:, [12, *range(1, 12), 0]], reference_log_probs(family, cut), 1e-4)
     padded_scores, lengths = recognizer.log_probs([*map(recognizer.front_end, [cut, sung(tmp_path, "b", "mi fa do")])])
     assert_close(padded_scores[0, : lengths[0]], log_probs_of(recognizer, cut), 1e-4)
+
+
+LAYER_NORM = {"feat_extract_norm": "layer"}
+
+
+@pytest.mark.filterwarnings("ignore:.*mismatched key_padding_mask", "ignore:Using padding='same'")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, {}) for kind in sorted(pretrained._MASKED)),
+        *((kind, LAYER_NORM) for kind in sorted(pretrained._MASKED_WITH_LAYER_NORM)),
+        ("wav2vec2", LAYER_NORM | {"do_stable_layer_norm": True}),
+        ("wav2vec2", {}),
+        ("wav2vec2", LAYER_NORM | {"add_adapter": True, "num_adapter_layers": 1}),
+        ("hubert", LAYER_NORM | {"conv_pos_batch_norm": True}),
+        ("wav2vec2-conformer", LAYER_NORM),
+    ],
+)
+def test_a_gpu_takes_batches_just_where_they_change_no_score(tmp_path, monkeypatch, kind, options):
+    recognizer = gtc.load_recognizer(write_model(tmp_path / "hf", kind, **options), configured())
+    model = recognizer.model
+    for weight in model.parameters():  # biases of 0 would hide what padding does
+        weight.data += 0.1 * torch.randn_like(weight)
+    hop = model.subsampling
+    frames = [140 * hop, 9 * hop + 1, 20 * hop - 1, 33 * hop + hop // 2]  # Granite attends in blocks of 128
+    features = [torch.randn(count, recognizer.front_end.size) for count in frames]
+    alone = [pretrained.utterance_logits(recognizer.network, model._layout, item).detach() for item in features]
+    batched = pretrained.batch_logits(recognizer.network, model._layout, features)
+    is_exact = all(torch.allclose(ours, theirs, atol=1e-4) for ours, theirs in zip(batched, alone, strict=True))
+    assert pretrained.masks_padding(recognizer.network.config) == is_exact
+
+    passes = Mock(wraps=pretrained.batch_logits)
+    monkeypatch.setattr(pretrained, "batch_logits", passes)
+    monkeypatch.setattr(pretrained, "_GPU_BATCH_FRAMES", 300)
+    monkeypatch.setattr(model, "_batch_frames", lambda _: type(model)._batch_frames(model, on_cpu=False))
+    for logits, length, expected in zip(*model(*padded(features)), alone, strict=True):
+        assert_close(logits[:length], expected[:, model.columns], 1e-4)
+    assert passes.call_count == 2 * is_exact
+    model.train()(*padded(features))[0].sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters() if weight.grad is not None)
+    has_batch_norm = any("running_mean" in name for name in model.state_dict())
+    assert passes.call_count == is_exact * (2 if has_batch_norm else 4)
 
 
 @pytest.mark.parametrize("layers", ["null", "1"])
