@@ -9,7 +9,7 @@ import gtc_k2 as gtc
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
-    "Losses": ("loss",),
+    "Losses": ("loss", "engines"),
     "Graphs": ("graphs",),
     "Search, alignment and language models": ("decoding", "lm"),
     "Error rates": ("scoring",),

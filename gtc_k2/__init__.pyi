@@ -41,6 +41,7 @@ from .decoding.lattice.supervision import lattice_networks as lattice_networks
 from .decoding.lattice.supervision import lattice_supervision as lattice_supervision
 from .decoding.rescoring import rescore as rescore
 from .decoding.transducer.search import transducer_search as transducer_search
+from .engines.cuda.plan import plan_for_cuda as plan_for_cuda
 from .experiment.folder import hold_folder as hold_folder
 from .experiment.process_group import ProcessGroup as ProcessGroup
 from .experiment.process_group import process_group as process_group
@@ -110,13 +111,13 @@ from .loss.gtc import GtcLoss as GtcLoss
 from .loss.gtc import frame_posteriors as frame_posteriors
 from .loss.gtc import gtc_loss as gtc_loss
 from .loss.gtc import intersect as intersect
+from .loss.mmi import mmi_loss as mmi_loss
 from .loss.transducer.graphs import TransducerGraphs as TransducerGraphs
 from .loss.transducer.losses import transducer_loss as transducer_loss
 from .loss.transducer.pruning import prune_joiner_inputs as prune_joiner_inputs
 from .loss.transducer.rnnt import RNNTLoss as RNNTLoss
 from .loss.transducer.rnnt import rnnt_loss as rnnt_loss
 from .loss.transducer.simple import simple_transducer_loss as simple_transducer_loss
-from .loss.mmi import mmi_loss as mmi_loss
 from .plotting import plot_network as plot_network
 from .plotting import plot_posteriors as plot_posteriors
 from .reporting.report import write_report as write_report

@@ -35,6 +35,7 @@ else:
 
 def pytest_addoption(parser):
     parser.addoption("--full-size", action="store_true", help="do not shrink the cases for Triton's interpreter")
+    parser.addoption("--pairs", action="store_true", help="run the CUDA engine as on a card that is slow at float64")
     parser.addoption("--cuda-files", action="store_true", help="collect only the files that test the CUDA engine")
 
 
@@ -93,9 +94,11 @@ def align(engine):
 
 
 @pytest.fixture
-def device(request):
+def device(request, monkeypatch):
     """Where the CUDA engine runs: on the GPU, or on the CPU in Triton's interpreter."""
     pytest.importorskip("triton")
+    if request.config.getoption("--pairs"):
+        monkeypatch.setattr("gtc_k2.engines.cuda.support.has_fast_float64", lambda _: False)
     if ON_GPU:
         yield torch.device("cuda")
         return

@@ -1,15 +1,20 @@
 """The choice among the engines."""
 
+from dataclasses import replace
 from types import ModuleType
 
+import numpy as np
 import torch
 
-from gtc_k2.engines import k2_engine
+from gtc_k2.engines import first_use, k2_engine
 from gtc_k2.engines.cpu import engine as fused_engine
 from gtc_k2.engines.cpu.shared import engine as shared_engine
 from gtc_k2.engines.cuda import support as cuda_support
+from gtc_k2.engines.cuda.transcripts import Transcripts
 from gtc_k2.engines.job import Engine, Job, PathFinder
 from gtc_k2.engines.shared_graph import SharedGraph
+from gtc_k2.graphs.algorithms.topology import ctc_topology
+from gtc_k2.graphs.core.ragged import RaggedArcs
 
 
 def _fused_losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
@@ -28,9 +33,9 @@ def why_unavailable(device: torch.device | str) -> dict[str, str | None]:
 
 def fastest_engine(device: torch.device) -> str:
     """The name of the engine that ``"auto"`` stands for on ``device``."""
-    if device.type != "cuda":
+    if not _is_gpu(device):
         return "fused"
-    if cuda_support.why_unavailable(device) is None:
+    if cuda_support.why_unavailable(device) is None and first_use.failure_on(device) is None:
         return "cuda"
     return "k2" if k2_engine.why_unavailable(device) is None else "fused"
 
@@ -38,7 +43,9 @@ def fastest_engine(device: torch.device) -> str:
 def choose_engine(name: str, scores: torch.Tensor) -> Engine:
     """The engine of this name, or for ``"auto"`` the fastest one for the scores' device."""
     if name == "auto":
-        name = fastest_engine(scores.device) if scores.is_cuda else "fused"
+        name = fastest_engine(scores.device)
+        if name == "cuda":
+            return _checked_losses
     if name in ENGINES:
         return ENGINES[name]
     if name != "cuda":
@@ -50,9 +57,40 @@ def choose_path_finder(name: str, scores: torch.Tensor) -> tuple[PathFinder, tor
     """An engine's best paths, and the scores on the device where it reads them."""
     if name not in ("auto", "fused", "cuda"):
         raise ValueError(f"engine must be 'auto', 'fused' or 'cuda', not {name!r}")
-    if name == "cuda" or (name == "auto" and fastest_engine(scores.device) == "cuda"):
+    if name == "cuda":
         return _cuda_engine(scores.device).best_paths, scores
+    if name == "auto" and fastest_engine(scores.device) == "cuda":
+        return _checked_best_paths, scores
     return fused_engine.best_paths, scores.cpu()
+
+
+def ctc_graphs(transcripts: RaggedArcs, blank: int, name: str, scores: torch.Tensor) -> RaggedArcs:
+    """The `Job.graphs` of plain CTC for the engine of this name. The CUDA engine needs no frame graphs."""
+    is_cuda = name == "cuda" or (name == "auto" and fastest_engine(scores.device) == "cuda")
+    if is_cuda and blank not in transcripts.labels:  # the topology names an item that has the blank
+        return Transcripts(**vars(transcripts), blank=blank)
+    return ctc_topology(blank).expand(transcripts)[0]
+
+
+def _checked_losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
+    """The CUDA engine, unless it fails its check."""
+    try:
+        return _cuda_engine(scores.device).losses(scores, job, first_use.check)
+    except first_use.FailedCheck:
+        if isinstance(job.graphs, Transcripts):
+            job = replace(job, graphs=ctc_topology(job.graphs.blank).expand(job.graphs)[0])
+    return choose_engine("auto", scores)(scores, job)
+
+
+def _checked_best_paths(scores: torch.Tensor, graphs: RaggedArcs, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return _cuda_engine(scores.device).best_paths(scores, graphs, lengths, first_use.check)
+    except first_use.FailedCheck:
+        return fused_engine.best_paths(scores.cpu(), graphs, lengths)
+
+
+def _is_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
 
 
 def _cuda_engine(device: torch.device) -> ModuleType:

@@ -43,11 +43,13 @@ class GraphBatch(RaggedArcs):
             came from in the batch's epsilon-free label graphs; the others have -1.
         blank: The blank class.
         is_numerator: Whether `Denominator.numerators` made the graphs, so that `mmi_loss` does not weigh them again.
+        plan: What `plan_for_cuda` has prepared, or None.
     """
 
     origins: np.ndarray
     blank: int | None
     is_numerator: bool = False
+    plan: object = None
 
     def __repr__(self) -> str:
         return f"GraphBatch({len(self)} graphs, {self.num_arcs} arcs, blank={self.blank})"
@@ -62,7 +64,7 @@ class GraphBatch(RaggedArcs):
     def select(self, graphs: np.ndarray) -> "GraphBatch":
         """The listed graphs, in that order."""
         _, arcs = spread(self.arc_splits[self.state_splits[graphs]], self.arc_counts()[graphs])
-        return replace(self, **vars(super().select(graphs)), origins=self.origins[arcs])
+        return replace(self, **vars(super().select(graphs)), origins=self.origins[arcs], plan=None)
 
     def to(self, device: torch.device | str | int, non_blocking: bool = False) -> "GraphBatch":
         """The batch with its weights on ``device``, for loops that move every part of a batch.

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gtc_k2.decoding.alignment import align
+from gtc_k2.engines.comparison import Result, difference, largest, loss_and_gradients
 from gtc_k2.graphs.confusion import confusion_network
 from gtc_k2.loss.ctc import ctc_loss
 from gtc_k2.loss.gtc import gtc_loss
@@ -35,27 +36,17 @@ def disagreement(engine: str, device: torch.device) -> float:
             "reduction": "sum",
         }
         gtc = partial(gtc_loss, graphs=networks, input_lengths=lengths)
-        differences += _differences(
-            _loss_and_gradient(partial(ctc_loss, engine=engine, **ctc), logits.transpose(0, 1).to(device)),
-            _loss_and_gradient(partial(torch.nn.functional.ctc_loss, **ctc), logits.transpose(0, 1).double()),
-        )
-        differences += _differences(
-            _loss_and_gradient(partial(gtc, engine=engine), logits.to(device)),
-            _loss_and_gradient(partial(gtc, engine="fused"), logits),
-        )
+        time_major = logits.transpose(0, 1)
+        actual = _through_softmax(partial(ctc_loss, engine=engine, **ctc), time_major.to(device))
+        expected = _through_softmax(partial(torch.nn.functional.ctc_loss, **ctc), time_major.double())
+        differences.append(difference(actual, expected))
+        actual = _through_softmax(partial(gtc, engine=engine), logits.to(device))
+        differences.append(difference(actual, _through_softmax(partial(gtc, engine="fused"), logits)))
         if engine == "cuda":
             paths = (align(logits.to(device), networks, lengths, engine=name) for name in (engine, "fused"))
-            differences += [abs(path.score / expected.score - 1) for path, expected in zip(*paths, strict=True)]
-    return torch.tensor(differences).max().item()  # unlike Python's, torch's maximum keeps a NaN
+            differences.append(difference(*([torch.tensor([path.score for path in found])] for found in paths)))
+    return largest(differences)
 
 
-def _loss_and_gradient(
-    loss: Callable[[torch.Tensor], torch.Tensor], logits: torch.Tensor
-) -> tuple[float, torch.Tensor]:
-    leaf = logits.detach().requires_grad_()
-    value = loss(leaf.log_softmax(2))
-    return value.item(), torch.autograd.grad(value, leaf)[0].cpu()
-
-
-def _differences(actual: tuple[float, torch.Tensor], expected: tuple[float, torch.Tensor]) -> list[float]:
-    return [abs(actual[0] / expected[0] - 1), (actual[1] - expected[1]).abs().max().item()]
+def _through_softmax(loss: Callable[[torch.Tensor], torch.Tensor], logits: torch.Tensor) -> Result:
+    return loss_and_gradients(lambda leaf: loss(leaf.log_softmax(2)), logits)

@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 
-from gtc_k2.engines.choice import choose_engine
+from gtc_k2.engines.choice import choose_engine, ctc_graphs
 from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, whole_numbers
 from gtc_k2.engines.job import Job
-from gtc_k2.graphs.algorithms.topology import ctc_topology
 from gtc_k2.graphs.core.ragged import RaggedArcs, chains, check_batch_size
 from gtc_k2.graphs.core.ragged_tensor import is_ragged_tensor, ragged_transcripts
 from gtc_k2.loss.eager import eager
@@ -50,7 +49,7 @@ def ctc_loss(
         lengths = frame_counts(scores, input_lengths, time_major=True)
         check_blank(blank, scores.shape[2])
         transcripts, counts = checked_transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
-        graphs, _ = ctc_topology(int(blank)).expand(transcripts)
+        graphs = ctc_graphs(transcripts, int(blank), engine, scores)
         factors = [-1 / (max(count, 1) * len(counts)) if reduction == "mean" else -1.0 for count in counts.tolist()]
         summed = reduction != "none" or not batched
         job = Job(graphs, lengths, np.array(factors), summed, zero_infinity, bool(from_logits), time_major=True)

@@ -18,10 +18,10 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import gtc_k2 as gtc
-from gtc_k2.engines.cuda import engine, windows
+from gtc_k2.engines.cuda import engine, support, windows
 from gtc_k2.engines.job import Job
 
-CARDS = 80, 90
+CARDS = 86, 90  # the first is slow at float64
 LARGEST = max(windows.BLOCKS)
 SIZES = [*windows.BLOCKS, LARGEST + 2]
 TYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
@@ -31,6 +31,7 @@ SOME = [
     (128, torch.float32, "plain"),
     (LARGEST, torch.bfloat16, "learned logits"),
     (LARGEST + 2, torch.float64, "best"),
+    (LARGEST + 2, torch.float32, "weighted"),
 ]
 
 
@@ -59,6 +60,7 @@ def resources(build):
         "registers": registers,
         "spilled": stack,
         "shared": build.metadata.shared,
+        "float64": len(re.findall(r"\b(?:add|sub|mul|fma|max|setp|cvt)[\w.]*\.f64\b", build.asm["ptx"])),
         "atomics": sorted(set(re.findall(r"\b(?:atom|red)\.[\w.]*\.(\w+)\s", build.asm["ptx"]))),
     }
 
@@ -79,6 +81,7 @@ def main(variants):
         driver = SimpleNamespace(get_current_stream=lambda _: 0, get_current_device=lambda card=card: card)
         driver.get_current_target = lambda card=card: GPUTarget("cuda", card, 32)
         triton.runtime.driver.set_active(driver)
+        support.has_fast_float64 = lambda _, card=card: card == 90
         for nodes, dtype, kind in variants:
             current.update(nodes=nodes, dtype=str(dtype), kind=kind, again=False)
             launch(nodes, dtype, kind)

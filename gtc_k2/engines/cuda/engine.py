@@ -1,6 +1,6 @@
 """Launches the CUDA kernels and ties them into autograd."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,31 +9,46 @@ import torch
 from gtc_k2.engines.autograd import Gradients, is_plain_backward, special_backward
 from gtc_k2.engines.cuda.gradient import write_arc_gradient, write_gradient
 from gtc_k2.engines.cuda.language import FRAMES
-from gtc_k2.engines.cuda.plan import upload
+from gtc_k2.engines.cuda.plan import DevicePlan, upload
 from gtc_k2.engines.cuda.posteriors import add_posteriors
 from gtc_k2.engines.cuda.softmax import write_normalisers
+from gtc_k2.engines.cuda.support import Variant
 from gtc_k2.engines.cuda.trace import trace_back
-from gtc_k2.engines.cuda.windows import Strides, Sweeps, real_type
+from gtc_k2.engines.cuda.windows import Strides, Sweeps, real_type, variant_nodes
 from gtc_k2.engines.job import Job
 from gtc_k2.graphs.core.ragged import RaggedArcs
 
 _TYPES = torch.float16, torch.bfloat16, torch.float32, torch.float64
 
+Check = Callable[[Variant], None]
 
-def losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
-    """The CUDA `Engine`. It works on the current stream of the scores' device, and never waits for it."""
+
+def losses(scores: torch.Tensor, job: Job, check: Check | None = None) -> torch.Tensor:
+    """The CUDA `Engine`. It works on the current stream of the scores' device, and never waits for it.
+
+    ``check`` is called before any launch, and stops the call by raising.
+    """
     recording = torch.is_grad_enabled()
     learns_arcs = recording and job.graphs.scores.requires_grad
     backward = learns_arcs or (recording and scores.requires_grad)
     values = scores if scores.dtype in _TYPES else scores.float()
-    return _Losses.apply(values, job.graphs.scores if learns_arcs else None, job, backward)
+    with torch.cuda.device_of(scores):
+        plan = upload(job.graphs, job.lengths, job.factors, values, learns_arcs)
+        if check is not None:
+            weighted = plan.weights is not None
+            check(Variant(scores.device, values.dtype, variant_nodes(plan), weighted, learns_arcs, job.from_logits))
+        return _Losses.apply(values, job.graphs.scores if learns_arcs else None, job, plan, backward)
 
 
-def best_paths(scores: torch.Tensor, graphs: RaggedArcs, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The CUDA `PathFinder`."""
+def best_paths(
+    scores: torch.Tensor, graphs: RaggedArcs, lengths: np.ndarray, check: Check | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The CUDA `PathFinder`. See `losses` for ``check``."""
     strides = Strides(*scores.stride())
     with torch.cuda.device_of(scores):
         plan = upload(graphs, lengths, np.ones(len(lengths)), scores, True)
+        if check is not None:
+            check(Variant(scores.device, scores.dtype, variant_nodes(plan), best_paths=True))
         sweeps = Sweeps(plan, scores, strides, 1)
         paths = scores.new_zeros((plan.batch, plan.steps), dtype=torch.int32)
         entry_nodes = paths.new_empty(sweeps.windows * plan.batch)
@@ -70,51 +85,50 @@ class _Losses(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, scores: torch.Tensor, arc_scores: torch.Tensor | None, job: Job, backward: bool
+        ctx: Any, scores: torch.Tensor, arc_scores: torch.Tensor | None, job: Job, plan: DevicePlan, backward: bool
     ) -> torch.Tensor:
         strides = Strides(*_batch_first(scores.stride(), job.time_major))
         real = real_type(scores.dtype)
-        with torch.cuda.device_of(scores):
-            plan = upload(job.graphs, job.lengths, job.factors, scores, arc_scores is not None)
-            normalisers = None
-            if job.from_logits:
-                normalisers = scores.new_empty(plan.batch * plan.steps, dtype=torch.float64)
-                write_normalisers[_by_frames(plan.batch, plan.steps)](
-                    plan=plan.buffer,
-                    scores=scores,
-                    **strides._asdict(),
-                    classes=scores.shape[2],
-                    normalisers=normalisers,
-                    steps=plan.steps,
-                    REAL=real,
-                )
-            sweeps = Sweeps(plan, scores, strides, 2 if backward else 0, normalisers, job.zero_infinity)
-            if not backward:
-                sweeps.launch(0, 0)
-                return sweeps.losses.sum() if job.summed else sweeps.losses
-            posteriors = plan.buffer.new_zeros(plan.posteriors)
-            arc_counts = None if arc_scores is None else plan.buffer.new_zeros(len(arc_scores))
-            for window in sweeps:
-                add_posteriors[_by_frames(plan.batch, sweeps.span)](
-                    plan=plan.buffer,
-                    weights=plan.weights,
-                    all_nodes=plan.nodes,
-                    window=window,
-                    span=sweeps.span,
-                    trellis=sweeps.trellis,
-                    posteriors=posteriors,
-                    arc_counts=arc_counts,
-                    count_shift=plan.steps.bit_length(),
-                    REAL=real,
-                )
-            # Saved tensors are freed by the backward pass, while attributes live as long as the loss does.
-            logits = scores if job.from_logits and ctx.needs_input_grad[0] else None
-            ctx.save_for_backward(plan.buffer, sweeps.totals, posteriors, logits, normalisers, arc_counts)
-            ctx.layout = scores.shape, scores.dtype, scores.stride(0) < scores.stride(1), job.time_major
-            ctx.steps = plan.steps
-            ctx.graph_sizes = None if arc_scores is None else job.graphs.arc_counts()
-            ctx.arc_device = job.graphs.scores.device
+        normalisers = None
+        if job.from_logits:
+            normalisers = scores.new_empty(plan.batch * plan.steps, dtype=torch.float64)
+            write_normalisers[_by_frames(plan.batch, plan.steps)](
+                plan=plan.buffer,
+                scores=scores,
+                **strides._asdict(),
+                classes=scores.shape[2],
+                normalisers=normalisers,
+                steps=plan.steps,
+                REAL=real,
+            )
+        sweeps = Sweeps(plan, scores, strides, 2 if backward else 0, normalisers, job.zero_infinity)
+        if not backward:
+            sweeps.launch(0, 0)
             return sweeps.losses.sum() if job.summed else sweeps.losses
+        posteriors = plan.buffer.new_zeros(plan.posteriors)
+        arc_counts = None if arc_scores is None else plan.buffer.new_zeros(len(arc_scores))
+        for window in sweeps:
+            add_posteriors[_by_frames(plan.batch, sweeps.span)](
+                plan=plan.buffer,
+                weights=sweeps.weights,
+                all_nodes=plan.nodes,
+                window=window,
+                span=sweeps.span,
+                checkpoints=sweeps.checkpoints,
+                trellis=sweeps.trellis,
+                posteriors=posteriors,
+                arc_counts=arc_counts,
+                count_shift=plan.steps.bit_length(),
+                REAL=real,
+            )
+        # Saved tensors are freed by the backward pass, while attributes live as long as the loss does.
+        logits = scores if job.from_logits and ctx.needs_input_grad[0] else None
+        ctx.save_for_backward(plan.buffer, sweeps.totals, posteriors, logits, normalisers, arc_counts)
+        ctx.layout = scores.shape, scores.dtype, scores.stride(0) < scores.stride(1), job.time_major
+        ctx.steps = plan.steps
+        ctx.graph_sizes = None if arc_scores is None else job.graphs.arc_counts()
+        ctx.arc_device = job.graphs.scores.device
+        return sweeps.losses.sum() if job.summed else sweeps.losses
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> Gradients:
@@ -153,4 +167,4 @@ class _Losses(torch.autograd.Function):
                     **scales, arc_counts=arc_counts, count_shift=ctx.steps.bit_length(), gradient=arc_gradient
                 )
                 arc_gradient = arc_gradient.to(ctx.arc_device)
-        return gradient, arc_gradient, None, None
+        return gradient, arc_gradient, None, None, None

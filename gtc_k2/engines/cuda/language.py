@@ -117,7 +117,7 @@ def read_in_arcs(graph: Graph, direction: Tensor, node: Tensor, present: Tensor,
         arcs, arc_weights = 0, 0.0
     else:
         arcs = tl.load(in_arcs + ARCS * nodes, present[None, :], 0)
-        arc_weights = load_scattered(weights + arcs, sources > 0, 0.0)
+        arc_weights = load_scattered(weights + arcs, sources > 0, 0)
     return sources, arcs, arc_weights
 
 

@@ -1,20 +1,23 @@
 """Everything that the kernels need to know of a batch, sent to the device in one copy."""
 
-from dataclasses import dataclass
-from itertools import accumulate
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from gtc_k2.engines.cpu.batch import plan_batch
 from gtc_k2.engines.cuda import tables
+from gtc_k2.engines.cuda.transcripts import Transcripts, write_transcripts
 from gtc_k2.engines.inputs import to_device_of
 from gtc_k2.engines.shared_graph import SharedGraph
-from gtc_k2.graphs.core.ragged import RaggedArcs
+from gtc_k2.graphs.batch import GraphBatch
+from gtc_k2.graphs.core.labels import FINAL, RESERVED
+from gtc_k2.graphs.core.ragged import RaggedArcs, Structure
 from gtc_k2.native.threads import share_tasks
 
 MAX_NODES = 2**26
-_ARCS_PER_THREAD = 4000  # the device idles while the tables are written, so they are worth a few threads
+_ARCS_PER_THREAD = 4000  # the device may idle while the tables are written, so they are worth a few threads
 
 
 @dataclass
@@ -22,7 +25,7 @@ class DevicePlan:
     """A batch on the device.
 
     Attributes:
-        buffer: int64. The items' headers, the arcs' weights if they are on the host, and the items' tables.
+        buffer: int64. The items' headers, their tables, and the arcs' weights if those are on the host.
         weights: float64, by arc; None if all are 0 and no kernel needs to tell the arcs apart.
         nodes: The nodes of all items, and ``most_nodes`` those of the largest.
         steps: One for each frame of the longest item, and one for the final arcs.
@@ -38,6 +41,38 @@ class DevicePlan:
     posteriors: int
 
 
+@dataclass(eq=False)
+class HostPlan:
+    """The headers and tables that a `GraphBatch` carries. They follow from its structure alone."""
+
+    structure: Structure
+    buffer: torch.Tensor  # which leaves a worker in shared memory, where an array would go through a pipe
+    classes: int  # one more than the highest label
+    names_arcs: bool
+
+    def serves(self, graphs: RaggedArcs, classes: int, names_arcs: bool) -> bool:
+        """Whether it has all that a call needs, and none of the graphs' arrays has been replaced since."""
+        is_current = all(map(operator.is_, self.structure, graphs.structure()))
+        return is_current and self.classes <= classes and self.names_arcs >= names_arcs
+
+
+def plan_for_cuda(graphs: GraphBatch) -> GraphBatch:
+    """The batch with the CUDA engine's tables, which each loss on it then only copies. Call it in a loader's worker.
+
+    It needs neither a GPU nor Triton. The weights may change afterwards, but the arrays of arcs must not be edited in
+    place. Graphs with wildcards are returned as they are, since their tables depend on the number of classes.
+    """
+    if not isinstance(graphs, GraphBatch):
+        raise ValueError(f"expected the result of GraphBatch.build, not a {type(graphs).__name__}")
+    graphs.check_layout()
+    classes = int(graphs.labels.max(initial=0)) + 1
+    if classes > RESERVED or graphs.labels.min(initial=0) < FINAL:  # the loss names a label that is invalid
+        return graphs
+    names_arcs = graphs.scores.requires_grad or _has_weights(graphs)
+    buffer = _lay_out(graphs, classes, names_arcs, lambda size: torch.empty(size, dtype=torch.int64, device="cpu"))
+    return replace(graphs, plan=HostPlan(graphs.structure(), buffer, classes, names_arcs))
+
+
 def upload(
     graphs: RaggedArcs, lengths: np.ndarray, factors: np.ndarray, scores: torch.Tensor, names_arcs: bool
 ) -> DevicePlan:
@@ -47,44 +82,70 @@ def upload(
     """
     if isinstance(graphs, SharedGraph):
         return _upload_shared(graphs, lengths, factors, scores)
-    batch = len(lengths)
-    classes = scores.shape[2]
-    structure = graphs.structure()
-    headers = np.empty((batch, tables.HEADER), np.int64)
-    threads = min(batch, graphs.num_arcs // _ARCS_PER_THREAD)
-    numbering = tables.empty_numbering(len(graphs.arc_splits), graphs.num_arcs)
-    share_tasks(tables.number_nodes, threads, structure, numbering, headers)
-    item_nodes = headers[:, tables.NODES].tolist()
-    *first_nodes, nodes = accumulate(item_nodes, initial=0)
-    _check_nodes(nodes)
-    plan, _, _ = plan_batch(graphs, lengths, classes)
-    headers[:, tables.LENGTH] = lengths
-    headers[:, tables.POSTERIORS] = plan.posterior_splits[:-1]
-    headers[:, tables.FIRST_NODE] = first_nodes
-    headers[:, tables.FACTOR] = factors.view(np.int64)
+    weighted = names_arcs or _has_weights(graphs)
+    sent_weights = graphs.weights() if weighted and graphs.scores.is_cpu else np.empty(0)
 
-    on_host = graphs.scores.is_cpu
-    weights = graphs.weights() if on_host else np.empty(0)
-    weighted = names_arcs or not on_host or bool(weights.any())
-    planes = tables.PLANES if weighted else tables.ARCS
-    start = headers.size + weighted * len(weights)
-    size = start + (planes * nodes + int(plan.class_splits[-1]) + 1) // 2
-    # Torch keeps a pinned block out of use until the copies that read it are done, so none is held here.
-    staging = torch.empty(size, dtype=torch.int64, device="cpu", pin_memory=scores.is_cuda)
+    def allocate(size: int) -> torch.Tensor:
+        # Torch keeps a pinned block out of use until the copies that read it are done, so none is held here.
+        return torch.empty(size + len(sent_weights), dtype=torch.int64, device="cpu", pin_memory=scores.is_cuda)
+
+    carried = graphs.plan if isinstance(graphs, GraphBatch) else None
+    if isinstance(carried, HostPlan) and carried.serves(graphs, scores.shape[2], weighted):
+        staging = allocate(len(carried.buffer))
+        staging.numpy()[: len(carried.buffer)] = carried.buffer.numpy()
+    else:
+        staging = _lay_out(graphs, scores.shape[2], weighted, allocate)
     host = staging.numpy()
-    target = tables.Tables(host.view(np.int32), 2 * start, planes, classes)
-    share_tasks(tables.write_tables, threads, structure, numbering, headers, plan, target)
-    host[: headers.size] = headers.ravel()
-    if weighted:
-        host[headers.size : start] = weights.view(np.int64)
+    first_weight = len(host) - len(sent_weights)
+    host[first_weight:] = sent_weights.view(np.int64)
+    sizes = _complete_headers(host[: len(lengths) * tables.HEADER].reshape(-1, tables.HEADER), lengths, factors)
     buffer = staging.to(scores.device, non_blocking=True)
 
-    on_device = buffer[headers.size : start].view(torch.float64) if weighted else None
-    if not on_host:
-        on_device = graphs.scores.detach().to(scores.device, torch.float64).contiguous()
+    weights = buffer[first_weight:].view(torch.float64) if weighted else None
+    if not graphs.scores.is_cpu:
+        weights = graphs.scores.detach().to(scores.device, torch.float64).contiguous()
+    return DevicePlan(buffer, weights, *sizes)
+
+
+def _has_weights(graphs: RaggedArcs) -> bool:
+    """Weights on a device are taken to be there, since looking would wait for it."""
+    return not graphs.scores.is_cpu or bool(graphs.weights().any())
+
+
+def _lay_out(
+    graphs: RaggedArcs, classes: int, names_arcs: bool, allocate: Callable[[int], torch.Tensor]
+) -> torch.Tensor:
+    """The headers and the tables, at the start of what ``allocate`` returns for their size in int64."""
+    headers = np.zeros((len(graphs), tables.HEADER), np.int64)
+    structure = graphs.structure()
+    threads = min(len(graphs), graphs.num_arcs // _ARCS_PER_THREAD)
+    if isinstance(graphs, Transcripts):
+        headers[:, tables.NODES] = graphs.node_counts()
+    else:
+        numbering = tables.empty_numbering(len(graphs.arc_splits), graphs.num_arcs)
+        share_tasks(tables.number_nodes, threads, structure, numbering, headers)
+    nodes, size = tables.place_tables(headers, tables.PLANES if names_arcs else tables.ARCS, classes)
+    _check_nodes(nodes)
+    buffer = allocate(size)
+    host = buffer.numpy()
+    if isinstance(graphs, Transcripts):
+        write_transcripts(graphs.labels, graphs.blank, headers, host.view(np.int32), classes)
+    else:
+        share_tasks(tables.write_tables, threads, structure, numbering, headers, host.view(np.int32), classes)
+    host[: headers.size] = headers.ravel()
+    return buffer
+
+
+def _complete_headers(headers: np.ndarray, lengths: np.ndarray, factors: np.ndarray) -> tuple[int, int, int, int, int]:
+    """Fill in the fields that differ from call to call, and return the numbers of a `DevicePlan`."""
+    nodes = headers[:, tables.NODES]
+    posteriors = lengths * headers[:, tables.COLUMNS]
+    headers[:, tables.LENGTH] = lengths
+    headers[:, tables.FACTOR] = factors.view(np.int64)
+    headers[:, tables.FIRST_NODE] = nodes.cumsum() - nodes
+    headers[:, tables.POSTERIORS] = posteriors.cumsum() - posteriors
     steps = int(lengths.max(initial=0)) + 1
-    posteriors = int(plan.posterior_splits[-1])
-    return DevicePlan(buffer, on_device, batch, nodes, max(item_nodes, default=0), steps, posteriors)
+    return len(headers), int(nodes.sum()), int(nodes.max(initial=0)), steps, int(posteriors.sum())
 
 
 def _upload_shared(graph: SharedGraph, lengths: np.ndarray, factors: np.ndarray, scores: torch.Tensor) -> DevicePlan:
@@ -95,18 +156,11 @@ def _upload_shared(graph: SharedGraph, lengths: np.ndarray, factors: np.ndarray,
         return plan, plan.buffer[: tables.HEADER].cpu().numpy()
 
     single, header = graph.layout(("cuda", scores.device), lay_out)
-    batch = len(lengths)
-    _check_nodes(batch * single.nodes)
-    posteriors = lengths * header[tables.COLUMNS]
-    headers = np.tile(header, (batch, 1))
+    _check_nodes(len(lengths) * single.nodes)
+    headers = np.tile(header, (len(lengths), 1))
     headers[:, [tables.TABLE, tables.CLASSES]] += 2 * headers.size
-    headers[:, tables.LENGTH] = lengths
-    headers[:, tables.POSTERIORS] = posteriors.cumsum() - posteriors
-    headers[:, tables.FIRST_NODE] = np.arange(batch) * single.nodes
-    headers[:, tables.FACTOR] = factors.view(np.int64)
-    buffer = torch.cat([to_device_of(scores, headers.ravel()), single.buffer])
-    steps = int(lengths.max(initial=0)) + 1
-    return DevicePlan(buffer, single.weights, batch, batch * single.nodes, single.nodes, steps, int(posteriors.sum()))
+    sizes = _complete_headers(headers, lengths, factors)
+    return DevicePlan(torch.cat([to_device_of(scores, headers.ravel()), single.buffer]), single.weights, *sizes)
 
 
 def _check_nodes(nodes: int) -> None:

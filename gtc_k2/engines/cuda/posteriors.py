@@ -10,6 +10,7 @@ import triton.language as tl
 
 from gtc_k2.engines.cuda.language import (
     COLUMNS,
+    FINAL_NODE,
     FIRST_NODE,
     FRAMES,
     HEADER,
@@ -29,11 +30,11 @@ from gtc_k2.engines.cuda.language import (
     flat,
     join_sums,
     kernel,
-    load_scattered,
     program_frames,
     read_in_arcs,
     words,
 )
+from gtc_k2.engines.cuda.logs import less, load_logs, plus
 
 ONE = tl.constexpr(2.0**62)  # a posterior of 1
 TILE = tl.constexpr(128)
@@ -45,6 +46,7 @@ class Vectors(NamedTuple):
     alpha: Tensor
     beta: Tensor
     present: Tensor  # whether the item has this step in this window
+    total: Tensor  # of all paths, which brings pairs near enough to 0 for one float32
 
 
 @kernel
@@ -54,6 +56,7 @@ def add_posteriors(
     all_nodes: tl.int64,
     window: tl.int64,
     span: tl.int64,
+    checkpoints: Tensor,
     trellis: Tensor,
     posteriors: Tensor,
     arc_counts: MaybeTensor,
@@ -78,12 +81,16 @@ def add_posteriors(
         graph = Graph(words(plan, header, TABLE), tl.load(header + NODES))
         step_in_window = first + tl.arange(0, FRAMES)
         step = window * span + step_in_window
-        alpha = trellis + step_in_window * all_nodes + tl.load(header + FIRST_NODE)
-        vectors = Vectors(alpha, alpha + span * all_nodes, (step_in_window < span) & (step <= length))
+        first_node = tl.load(header + FIRST_NODE)
+        alpha = trellis + step_in_window * all_nodes + first_node
+        last_alpha = checkpoints + (length // span + 1) * 2 * all_nodes + first_node
+        all_paths = tl.load(last_alpha + tl.load(header + FINAL_NODE))
+        vectors = Vectors(alpha, alpha + span * all_nodes, (step_in_window < span) & (step <= length), all_paths)
         lane = tl.arange(0, TILE)
         nodes = graph.nodes.to(tl.int32)
 
-        peak = tl.full([FRAMES, TILE], -INF, tl.float64)
+        PATHS: tl.constexpr = tl.float32 if all_paths.dtype.is_int64() else tl.float64
+        peak = tl.full([FRAMES, TILE], -INF, PATHS)
         total = tl.zeros([FRAMES, TILE], REAL)
         for start in range(0, nodes, TILE):
             paths, _ = _paths_through(graph, start + lane, weights, vectors)
@@ -118,8 +125,11 @@ def _paths_through(graph: Graph, node: Tensor, weights: MaybeTensor, vectors: Ve
     sources, arcs, arc_weights = read_in_arcs(graph, 0, node, node < nodes, weights)
     partners = tl.load(table + PARTNERS * nodes + node, node < nodes, 0)
     present = vectors.present[:, None, None] & (sources > 0)[None, :, :]
-    paths = load_scattered(vectors.alpha[:, None, None] + sources[None, :, :], present, -INF)
+    paths = load_logs(vectors.alpha[:, None, None] + sources[None, :, :], present)
     if weights is not None:
-        paths += arc_weights[None, :, :]
-    beta = load_scattered(vectors.beta[:, None] + partners[None, :], vectors.present[:, None], -INF)
-    return paths + beta[:, None, :], arcs
+        paths = plus(paths, arc_weights[None, :, :])
+    beta = load_logs(vectors.beta[:, None] + partners[None, :], vectors.present[:, None])
+    paths = plus(paths, beta[:, None, :])
+    if paths.dtype.is_int64():
+        paths = less(paths, vectors.total)
+    return paths, arcs

@@ -1,13 +1,34 @@
-"""Whether the CUDA engine can run. Nothing else in this folder can be imported without Triton."""
+"""Whether the CUDA engine can run, and what tells its builds apart. This does not need Triton."""
 
 import os
 import re
 from functools import cache
+from typing import NamedTuple
 
 import torch
 
 OLDEST_TRITON = 3, 4
 OLDEST_CARD = 8, 0
+# These add in float64 at half the rate of float32. Other cards do so at a 32nd or a 64th of it.
+_FAST_FLOAT64_CARDS = (8, 0), (9, 0), (10, 0)
+
+
+class Variant(NamedTuple):
+    """All that decides which compiled code a call runs."""
+
+    device: torch.device
+    dtype: torch.dtype
+    nodes: int  # a size of graph that the same sweep takes
+    weighted: bool = True
+    learns_arcs: bool = False
+    from_logits: bool = False
+    best_paths: bool = False
+
+
+@cache
+def has_fast_float64(device: torch.device) -> bool:
+    """Whether an addition in float64 costs less on ``device`` than the several in float32 that can stand for it."""
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) in _FAST_FLOAT64_CARDS
 
 
 @cache

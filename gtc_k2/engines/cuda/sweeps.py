@@ -1,6 +1,6 @@
 """The forward and backward sweeps over the frames, with one program for each item and direction.
 
-Values are logs in float64, so that no state is lost however far it lies below the best, and no score is too
+Values are the wide logs of logs.py, so that no state is lost however far it lies below the best, and no score is too
 large. Only differences from a node's largest term go through ``exp`` and ``log``, in the type ``REAL``.
 
 Step ``t`` takes frame ``t``, and step ``length`` the final arcs. The *trellis* holds, for each step of a
@@ -31,15 +31,14 @@ from gtc_k2.engines.cuda.language import (
     MaybeTensor,
     Tensor,
     Tuple,
-    exp,
     factor_of,
-    finite_or_zero,
     flat,
     kernel,
     load_scattered,
     read_in_arcs,
     words,
 )
+from gtc_k2.engines.cuda.logs import as_float64, combine, is_below_inf, load_logs, nan_unless, plus, plus_score
 
 
 class Course(NamedTuple):
@@ -103,6 +102,7 @@ def sweep(
     They start from ``alpha[0, start] = 0`` and ``beta[length, final] = 0``. The final arcs score no frame.
 
     Args:
+        weights: Logs, of the same type as those in the three buffers below.
         normalisers: ``[batch, steps]`` if the scores are logits, or None.
         checkpoints: ``[windows + 1, 2, all_nodes]``.
         trellis: ``[directions, span, all_nodes]``, written if it ``keeps``.
@@ -184,18 +184,18 @@ def _in_registers(
             valid &= emitted < INF
             terms = _gather(values, sources)
             if weights is not None:
-                terms += arc_weights
-            values = _combine(terms, REAL, BEST)
+                terms = plus(terms, arc_weights)
+            values = combine(terms, REAL, BEST)
             if rounds > 0:
-                values += tl.where(direction == 0, emitted, 0.0)
+                values = plus_score(values, tl.where(direction == 0, emitted, 0.0))
                 emitted = tl.where(direction == 0, 0.0, emitted)
                 for done in range(rounds):
-                    values = _combine(_gather(values, _merged_nodes(node, following, done)), REAL, BEST)
-            values += emitted
+                    values = combine(_gather(values, _merged_nodes(node, following, done)), REAL, BEST)
+            values = plus_score(values, emitted)
 
-    values = tl.where(tl.min(valid.to(tl.int32), 0) > 0, values, float("nan"))
+    values = nan_unless(tl.min(valid.to(tl.int32), 0) > 0, values)
     tl.store(ends.exit + node, values, present)
-    return tl.sum(tl.where(node == final_node, values, 0.0), 0)
+    return as_float64(tl.sum(tl.where(node == final_node, values, 0), 0))
 
 
 @triton.jit
@@ -236,37 +236,29 @@ def _in_memory(
                 if done == 0:
                     tl.store(target + node, tl.load(read + node, present & keeps), present & keeps)
                     sources, _, arc_weights = read_in_arcs(graph, direction, node, present, weights)
-                    terms = load_scattered(read + sources, present[None, :], -INF) + arc_weights
+                    terms = load_logs(read + sources, present[None, :])
+                    if weights is not None:
+                        terms = plus(terms, arc_weights)
                 else:
                     following = tl.load(table + (FOLLOWING + direction) * nodes + node, present, 0)
-                    terms = load_scattered(read + _merged_nodes(node, following, done - 1), present[None, :], -INF)
-                values = _combine(terms, REAL, BEST)
+                    terms = load_logs(read + _merged_nodes(node, following, done - 1), present[None, :])
+                values = combine(terms, REAL, BEST)
                 if done == direction * rounds:
                     labels = tl.load(table + (LABELS + direction) * nodes + node, present, -1)
                     emitted = _scores_at(frames, frame, labels).to(REAL)
                     valid &= emitted < INF
-                    values += emitted
+                    values = plus_score(values, emitted)
                 tl.store(written + node, values, present)
             tl.debug_barrier()
             read, written = written, read
         frame += sign
         target += target_stride
 
-    nan_or_zero = tl.where(tl.min(valid.to(tl.int32), 0) > 0, 0.0, float("nan"))
+    all_valid = tl.min(valid.to(tl.int32), 0) > 0
     for first in range(0, node_count, BLOCK):
         node = first + lane
-        tl.store(ends.exit + node, tl.load(read + node, node < node_count) + nan_or_zero, node < node_count)
-    return tl.load(read + final_node) + nan_or_zero
-
-
-@triton.jit
-def _combine(terms: Tensor, REAL: tl.constexpr, BEST: tl.constexpr) -> Tensor:
-    """The log of the sum of ``exp(terms)`` over axis 0, or their maximum."""
-    result = tl.max(terms, 0)
-    if not BEST:
-        shares = exp((terms - finite_or_zero(result)[None, :]).to(REAL))
-        result += tl.log(tl.sum(shares, 0))
-    return result
+        tl.store(ends.exit + node, nan_unless(all_valid, tl.load(read + node, node < node_count)), node < node_count)
+    return as_float64(nan_unless(all_valid, tl.load(read + final_node)))
 
 
 @triton.jit
@@ -294,15 +286,15 @@ def _scores_at(frames: Frames, frame: Tensor, labels: Tensor) -> Tensor:
 @triton.jit
 def _entry(ends: Ends, node: Tensor, present: Tensor) -> Tensor:
     """The vector before the window's first step."""
-    return tl.where(ends.begins & (node == 1), 0.0, tl.load(ends.entry + node, present & ~ends.begins, -INF))
+    return tl.where(ends.begins & (node == 1), 0, load_logs(ends.entry + node, present & ~ends.begins))
 
 
 @triton.jit
 def _is_valid(values: Tensor, arc_weights: Tensor, weights: MaybeTensor) -> Tensor:
     """Whether a node has no NaN or +inf. A window that met one leaves NaN in its checkpoint."""
-    valid = values < INF
+    valid = is_below_inf(values)
     if weights is not None:
-        valid &= tl.sum(tl.where(arc_weights < INF, 0, 1), 0) == 0
+        valid &= tl.sum(tl.where(is_below_inf(arc_weights), 0, 1), 0) == 0
     return valid
 
 

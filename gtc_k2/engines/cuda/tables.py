@@ -22,11 +22,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.engines.cpu.batch import Plan
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import Structure
 from gtc_k2.graphs.core.traversal import full
-from gtc_k2.native.jit import helper, inlined, kernel
+from gtc_k2.native.jit import helper, inlined, kernel, wide
 from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 WIDTH = 4
@@ -59,15 +58,6 @@ class Numbering(NamedTuple):
     extents: np.ndarray  # [states, 4]
 
 
-class Tables(NamedTuple):
-    """Where `write_tables` writes."""
-
-    words: np.ndarray  # int32
-    start: int  # of the first item's table
-    planes: int
-    classes: int  # of the scores
-
-
 @kernel
 def number_nodes(team: OpenMpTeam, *arguments: object) -> bool:
     """The kernel that runs `_number_items` on each thread."""
@@ -78,6 +68,19 @@ def number_nodes(team: OpenMpTeam, *arguments: object) -> bool:
 def write_tables(team: OpenMpTeam, *arguments: object) -> bool:
     """The kernel that runs `_write_items` on each thread."""
     return on_team(team, _write_items, arguments)
+
+
+@kernel
+def place_tables(headers: np.ndarray, planes: int, classes: int) -> tuple[int, int]:
+    """Give each item room for its table and classes, behind the headers. Returns all nodes and the size in int64."""
+    nodes = 0
+    end = 2 * headers.size
+    for header in headers:
+        nodes += header[NODES]
+        header[TABLE] = end
+        header[CLASSES] = end + planes * header[NODES]
+        end = header[CLASSES] + min(header[NODES], classes)
+    return nodes, (end + 1) // 2
 
 
 def empty_numbering(states: int, arcs: int) -> Numbering:
@@ -148,44 +151,39 @@ def _number_item(
 
 @helper
 def _write_items(
-    counter: np.ndarray, graphs: Structure, numbering: Numbering, headers: np.ndarray, plan: Plan, tables: Tables
+    counter: np.ndarray, graphs: Structure, numbering: Numbering, headers: np.ndarray, words: np.ndarray, classes: int
 ) -> None:
-    """Write each item's table and then its classes, and note in its header where they are."""
+    """Write each item's table and its classes into the int32 ``words``, and their number into its header."""
     state_splits, arc_splits, destinations, labels = graphs
-    words = tables.words
-    columns = full(tables.classes + 1, 0)  # by label, counted from FINAL
+    columns = np.empty(classes, np.uint32)
     while True:
         item = next_task(counter)
         if item >= len(headers):
             return
         header = headers[item]
-        classes = plan.classes[plan.class_splits[item] : plan.class_splits[item + 1]]
         nodes = header[NODES]
-        first = tables.start + tables.planes * header[FIRST_NODE] + plan.class_splits[item]
-        end = first + tables.planes * nodes
-        header[TABLE] = first
-        header[CLASSES] = end
-        header[COLUMNS] = len(classes)
-        for column in range(len(classes) - 1, -1, -1):
-            is_padding = column > 0 and classes[column] == classes[0]
-            words[end + column] = FINAL if is_padding else classes[column]
-            columns[classes[column] - FINAL] = column
-        words[first:end] = 0
-        words[first + LABELS * nodes : first + FOLLOWING * nodes] = FINAL
+        planes = words[header[TABLE] : header[CLASSES]]
+        planes[:] = 0
+        planes[LABELS * nodes : FOLLOWING * nodes] = FINAL
         start, stop = state_splits[item], state_splits[item + 1]
         part = Numbering(numbering.in_arcs, numbering.runs, numbering.extents[start:stop])
-        table = words[first:end].reshape(tables.planes, nodes)
-        _write_item(arc_splits[start : stop + 1], destinations, labels, part, columns, table)
+        table = planes.reshape(len(planes) // nodes, nodes)
+        _write_item(arc_splits[start : stop + 1], destinations, labels, part, table)
+        header[COLUMNS] = _write_columns(table, words[header[CLASSES] :], columns)
+
+
+@inlined
+def _write_columns(table: np.ndarray, item_classes: np.ndarray, columns: np.ndarray) -> int:
+    """List the classes of a table's labels, and return their number."""
+    count = 0
+    for node in range(table.shape[1]):
+        table[NODE_COLUMNS, node], count = column_of(table[LABELS, node], item_classes, count, columns)
+    return count
 
 
 @inlined
 def _write_item(
-    arc_splits: np.ndarray,
-    destinations: np.ndarray,
-    labels: np.ndarray,
-    numbering: Numbering,
-    columns: np.ndarray,
-    table: np.ndarray,
+    arc_splits: np.ndarray, destinations: np.ndarray, labels: np.ndarray, numbering: Numbering, table: np.ndarray
 ) -> None:
     """Write one graph's table. Its states are numbered within the graph, and its arcs within the batch."""
     in_arcs, runs, extents = numbering
@@ -212,4 +210,19 @@ def _write_item(
             if in_arc == 0:
                 table[LABELS, node] = table[LABELS + 1, partner] = label
                 table[PARTNERS, node] = partner
-                table[NODE_COLUMNS, node] = columns[np.uint64(label - FINAL)]
+
+
+@inlined
+def column_of(label: int, item_classes: np.ndarray, count: int, columns: np.ndarray) -> tuple[int, int]:
+    """Where ``label`` is among the first ``count`` of an item's classes, and their number once it has joined them.
+
+    ``columns`` remembers that by label. An entry counts only if the list confirms it, so it is never cleared.
+    """
+    if label == FINAL:
+        return 0, count
+    column = wide(columns[np.uint64(label)])
+    if column < count and item_classes[np.uint64(column)] == label:
+        return column, count
+    item_classes[np.uint64(count)] = label
+    columns[np.uint64(label)] = count
+    return count, count + 1

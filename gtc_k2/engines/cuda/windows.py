@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 import triton.language as tl
 
+from gtc_k2.engines.cuda import support
+from gtc_k2.engines.cuda.logs import PAIRS_TILE, write_pairs
 from gtc_k2.engines.cuda.plan import DevicePlan
 from gtc_k2.engines.cuda.sweeps import sweep
 from gtc_k2.engines.job import result_type
@@ -31,6 +33,22 @@ def real_type(dtype: torch.dtype) -> tl.dtype:
     return tl.float64 if dtype == torch.float64 else tl.float32
 
 
+def block_for(nodes: int) -> int | None:
+    """The smallest block that holds so many nodes, if any does."""
+    return next((size for size in BLOCKS if nodes <= size), None)
+
+
+def variant_nodes(plan: DevicePlan) -> int:
+    """`Variant.nodes` for a batch."""
+    return block_for(plan.most_nodes) or 3 * TILE
+
+
+def _as_pairs(weights: torch.Tensor) -> torch.Tensor:
+    pairs = torch.empty_like(weights, dtype=torch.int64)
+    write_pairs[(-(-len(weights) // PAIRS_TILE.value),)](values=weights, count=len(weights), pairs=pairs)
+    return pairs
+
+
 class Sweeps:
     """The buffers and the launches for sweeping one batch.
 
@@ -49,22 +67,27 @@ class Sweeps:
         fitting = MAX_WHOLE // (directions * plan.nodes) if directions * plan.nodes else plan.steps
         self.span = min(plan.steps, max(fitting, math.isqrt(plan.steps)))
         self.windows = -(-plan.steps // self.span)
-        self.trellis = scores.new_empty(directions * self.span * plan.nodes, dtype=torch.float64)
-        self.totals = self.trellis.new_empty(plan.batch)
+        # Best paths stay in float64, in which their ties fall as on the CPU.
+        in_pairs = directions != 1 and scores.dtype != torch.float64 and not support.has_fast_float64(scores.device)
+        log_type = torch.int64 if in_pairs else torch.float64
+        self.weights = _as_pairs(plan.weights) if in_pairs and plan.weights is not None else plan.weights
+        self.trellis = scores.new_empty(directions * self.span * plan.nodes, dtype=log_type)
+        self.checkpoints = self.trellis.new_empty((self.windows + 1) * 2 * plan.nodes)
+        self.totals = scores.new_empty(plan.batch, dtype=torch.float64)
         self.losses = scores.new_empty(plan.batch, dtype=result_type(scores.dtype))
         self._directions = directions
-        holding = next((size for size in BLOCKS if plan.most_nodes <= size), None)
+        holding = block_for(plan.most_nodes)
         block = holding or TILE
         self._arguments = {
             "plan": plan.buffer,
-            "weights": plan.weights,
+            "weights": self.weights,
             "scores": scores,
             **strides._asdict(),
             "normalisers": normalisers,
             "steps": plan.steps,
             "all_nodes": plan.nodes,
             "span": self.span,
-            "checkpoints": self.trellis.new_empty((self.windows + 1) * 2 * plan.nodes),
+            "checkpoints": self.checkpoints,
             "trellis": self.trellis,
             "scratch": None if holding else self.trellis.new_empty(4 * plan.nodes),
             "totals": self.totals,

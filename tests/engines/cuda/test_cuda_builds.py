@@ -25,12 +25,24 @@ def builds():
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-@pytest.mark.parametrize("card", [80, 90])
+@pytest.mark.parametrize("card", [86, 90])
 def test_every_kernel_compiles(builds, card):
     launched = {
         name for module in (engine, windows) for name, value in vars(module).items() if hasattr(value, "arg_names")
     }
-    assert {build["kernel"] for build in builds if build["card"] == card} == launched
+    unused = {"write_pairs"} if card == 90 else set()
+    assert {build["kernel"] for build in builds if build["card"] == card} == launched - unused
+
+
+def test_a_card_that_is_slow_at_float64_uses_it_only_for_the_totals(builds):
+    counts = {
+        (build["kernel"], build["nodes"]): build["float64"]
+        for build in builds
+        if build["card"] == 86 and build["dtype"] == "torch.float32" and build["kernel"] in ("sweep", "add_posteriors")
+    }
+    small, large = sorted({nodes for _, nodes in counts})
+    assert counts["add_posteriors", small] == counts["add_posteriors", large] == 0
+    assert counts["sweep", small] == counts["sweep", large] <= 12  # the same whatever the loop does
 
 
 def test_the_builds_fit_in_registers(builds):

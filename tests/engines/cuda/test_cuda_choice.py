@@ -43,8 +43,9 @@ def test_auto_keeps_cuda_tensors_on_the_cuda_engine(machine, monkeypatch):
     kernels, scores = SimpleNamespace(losses=object(), best_paths=object()), SimpleNamespace(is_cuda=True, device=GPU)
     monkeypatch.setattr("gtc_k2.engines.cuda.engine", kernels, raising=False)
     assert choice.why_unavailable("cuda") == {"fused": None, "cuda": None, "k2": None}
-    assert choice.choose_engine("auto", scores) is kernels.losses
-    assert choice.choose_path_finder("auto", scores) == (kernels.best_paths, scores)
+    assert choice.choose_engine("auto", scores) is choice._checked_losses
+    assert choice.choose_engine("cuda", scores) is kernels.losses
+    assert choice.choose_path_finder("auto", scores) == (choice._checked_best_paths, scores)
     assert choice.choose_engine("auto", torch.zeros(1)) is choice.ENGINES["fused"]
 
 

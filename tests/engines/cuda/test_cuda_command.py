@@ -24,12 +24,20 @@ def gpu(monkeypatch):
 @pytest.mark.cuda
 def test_the_benchmark_compares_what_it_times(device, gpu):
     shape = gpu.Shape(1, 3, 5, 1)
-    cases = list(gpu.cases(device, [shape], [(shape, True)]))
+    cases = list(gpu.ctc_cases(device, [shape], [(shape, True)]))
     assert list(cases[1].peers) == (["torch", "cuDNN"] if device.type == "cuda" else ["torch"])
     for case in cases:
         assert gpu.report(case, seconds=0.01).startswith(f"| {case.name} | ")
     with pytest.raises(AssertionError, match="not close"):
         replace(cases[0], peers={"torch": lambda scores: 2 * cases[0].peers["torch"](scores)}).check()
+
+
+@pytest.mark.cuda
+def test_the_benchmark_covers_the_transducer_mmi_and_the_host(device, gpu):
+    shape = gpu.Shape(2, 4, 3, 2)
+    for case in [*gpu.transducer_cases(device, [shape]), *gpu.mmi_cases(device, [(shape, 2)])]:
+        case.check()
+    assert gpu.host_report(device, shape, seconds=0.01).count("|") == 7
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the command would run this suite again")

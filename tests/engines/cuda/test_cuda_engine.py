@@ -15,7 +15,7 @@ import gtc_k2 as gtc
 pytestmark = pytest.mark.cuda
 pytest.importorskip("triton")
 
-from gtc_k2.engines.cuda import windows  # noqa: E402
+from gtc_k2.engines.cuda import support, windows  # noqa: E402
 
 BUILDER = "triton.runtime.interpreter.InterpreterBuilder"
 
@@ -50,6 +50,13 @@ def route(request, monkeypatch):
         monkeypatch.setattr(windows, "BLOCKS", {})
         monkeypatch.setattr(windows, "TILE", 16)
     return request.param
+
+
+@pytest.fixture(params=["float64", "pairs"])
+def logs(request, monkeypatch):
+    """Holds path scores each way, whatever the card."""
+    monkeypatch.setattr(support, "has_fast_float64", lambda _: request.param == "float64")
+    return torch.float64 if request.param == "float64" else torch.int64
 
 
 def assert_exact(device, graph, frames, classes):
@@ -101,7 +108,7 @@ def test_states_with_very_many_arcs(device, fan, classes):
 @pytest.mark.parametrize(
     ("frames", "tokens", "sharpness"), [(3000, 1000, 8), (3000, 1400, 1), (20_000, 200, 0), (20_000, 200, 30)]
 )
-def test_float32_stays_close_to_float64(device, sized, frames, tokens, sharpness):
+def test_float32_stays_close_to_float64(device, logs, sized, frames, tokens, sharpness):
     frames, tokens = sized((frames, tokens), (20, 1 + tokens // 200))
     log_probs, labels = scores(1, frames, 32, sharpness), [torch.randint(1, 32, (tokens,)).tolist()]
     losses = gtc.gtc_loss(log_probs.to(device), labels, reduction="none", engine="cuda").cpu()
@@ -121,7 +128,7 @@ def awkward_batch():
 
 
 @pytest.mark.parametrize("from_logits", [False, True])
-def test_windows_give_what_the_cpu_gives(device, route, launches, monkeypatch, from_logits):
+def test_windows_give_what_the_cpu_gives(device, route, logs, launches, monkeypatch, from_logits):
     monkeypatch.setattr(windows, "MAX_WHOLE", 0)
     logits, graphs, lengths = awkward_batch()
     leaves, upstream, results = [logits.requires_grad_(), graphs.scores.requires_grad_()], torch.randn(6), []
@@ -137,6 +144,25 @@ def test_windows_give_what_the_cpu_gives(device, route, launches, monkeypatch, f
         torch.testing.assert_close(ours, theirs, rtol=1e-5, atol=1e-5, equal_nan=True)
     swept = [(arguments["window"], arguments["scratch"] is None) for name, arguments in launches if name == "sweep"]
     assert swept == [(window, route == "registers") for window in (0, 1, 2, 1, 0)]
+    assert {arguments["trellis"].dtype for name, arguments in launches if name == "sweep"} == {logs}
+
+
+@pytest.mark.parametrize("offset", [-1e3, -1e6, 3e5])
+def test_path_scores_keep_their_digits_however_large_they_grow(device, route, logs, offset):
+    """One float32 would round these paths' scores by 1e-4 to 0.5."""
+    graph = gtc.GraphBatch.build([gtc.confusion_network([[1, 2], [2, 2], [3]])])
+    graph.scores = graph.scores + offset / 3
+    log_probs = (scores(1, 5, 4).detach() + offset).requires_grad_()
+    actual = with_gradient(gtc.gtc_loss(log_probs.to(device), graph, engine="cuda").cpu(), log_probs)
+    expected = with_gradient(gtc.gtc_loss(log_probs.double(), graph, engine="fused"), log_probs)
+    assert_close(actual[0], expected[0], 1e-7)
+    assert_close(actual[1], expected[1], 2e-6)
+
+
+def test_the_lowest_score_in_every_frame_is_still_a_path(device, logs):
+    log_probs = torch.full((1, 4, 2), torch.finfo(torch.float32).min, requires_grad=True)
+    _, gradient = with_gradient(gtc.gtc_loss(log_probs.to(device), [[]], engine="cuda"), log_probs)
+    assert gradient.tolist() == [[[-1, 0]] * 4]
 
 
 def test_ties_fall_as_on_the_cpu_across_windows(device, route, sized, monkeypatch):
