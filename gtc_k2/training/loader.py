@@ -11,6 +11,7 @@ from gtc_k2.data.features.cut_transforms import CutTransforms
 from gtc_k2.data.manifests.corpus import unpacked
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.sampling import BatchPosition
+from gtc_k2.engines.cuda.plan import plan_for_cuda
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.label_graph import LabelGraph
 
@@ -38,6 +39,7 @@ class TrainingBatches(torch.utils.data.Dataset):
     seed: int
     cache_bytes: int
     transforms: CutTransforms | None = None
+    plans_for_cuda: bool = False
 
     def __post_init__(self) -> None:
         self._cache: dict[int, Example] = {}
@@ -59,6 +61,8 @@ class TrainingBatches(torch.utils.data.Dataset):
                     faults.append((name_of(unpacked(packed)), fault))
             seed_step(self.seed, spec.number)
             batch = self.dataset.collated(examples, faults)
+            if self.plans_for_cuda:
+                batch.graphs = plan_for_cuda(batch.graphs)
         except ValueError as error:
             return error
         return spec.number, spec.position, batch

@@ -230,12 +230,15 @@ class _TrainingRun:
         """Each of these steps with its numbered batches. ``progress`` follows the sampler's position."""
         config = self.config
         cache_bytes = config.features.cache_megabytes * 2**20 // max(config.workers, 1)
+        workers = config.workers if self.recognizer.front_end.runs_in_workers else 0
+        # Without workers, planning is better left to the loss, which does it while the GPU runs the model.
+        plans_for_cuda = workers > 0 and config.objective == "ctc" and self._engine() == "cuda"
         loader = torch.utils.data.DataLoader(
-            TrainingBatches(self.dataset, config.seed, cache_bytes, self.transforms),
+            TrainingBatches(self.dataset, config.seed, cache_bytes, self.transforms, plans_for_cuda),
             batch_size=None,
             sampler=self._batch_specs(steps, BatchPosition(*progress.place)),
             collate_fn=_unchanged,
-            num_workers=config.workers if self.recognizer.front_end.runs_in_workers else 0,
+            num_workers=workers,
         )
         loaded = iter(loader)
         for step in steps:
@@ -292,13 +295,14 @@ class _TrainingRun:
             return peak * (step + 1) / warmup
         return peak * (1 + math.cos(math.pi * max(step - warmup, 0) / (self.steps - warmup))) / 2
 
+    def _engine(self) -> str:
+        return fastest_engine(self.recognizer.device) if self.config.engine == "auto" else self.config.engine
+
     def _log_start(self, done: int) -> None:
-        device = self.recognizer.device
-        engine = self.config.engine
         logger.info(
             "training %s on %s utterances with %d tokens, from step %d to %d, with device=%s and engine=%s",
             *(self.folder, f"{len(self.indexes):,}", len(self.recognizer.tokenizer.symbols) - 1, done, self.steps),
-            *(device, fastest_engine(device) if engine == "auto" else engine),
+            *(self.recognizer.device, self._engine()),
         )
 
     def _log_resampling(self) -> None:

@@ -19,6 +19,7 @@ from gtc_k2.loss.transducer.graphs import TransducerGraphs
 from gtc_k2.loss.transducer.losses import transducer_loss
 from gtc_k2.loss.transducer.pruning import prune_joiner_inputs
 from gtc_k2.loss.transducer.simple import simple_transducer_loss
+from gtc_k2.models.pretrained import WholeModel
 from gtc_k2.models.transducer import Transducer
 
 _INTERMEDIATE_WEIGHT = 0.3  # of the loss on the logits of a middle layer, where a model gives them
@@ -45,6 +46,7 @@ class Objective(nn.Module):
         self._device = recognizer.device
         self._dtype = getattr(torch, config.training.precision)
         self._engine = config.engine
+        self._subsampling = None if config.model.module else recognizer.subsampling
 
     def forward(self, batch: Batch) -> Losses:
         """The losses. Without utterances they are empty, and give each weight a gradient of 0 for the other ranks."""
@@ -66,8 +68,17 @@ class Objective(nn.Module):
         return gtc_loss(logits, batch.graphs, lengths, reduction="none", engine=self._engine, from_logits=True)
 
     def _encode(self, batch: Batch) -> tuple[torch.Tensor, ...]:
+        """The model's outputs, with their lengths on the host, so that the loss is planned while a GPU is at work.
+
+        Only a custom model's lengths must be read back from the device, since it may round them in its own way.
+        """
+        takes_host_lengths = isinstance(self.model, WholeModel)
+        lengths = batch.lengths if takes_host_lengths else batch.lengths.to(self._device)
         with self._autocast():
-            return self.model(batch.features.to(self._device), batch.lengths.to(self._device))
+            outputs, lengths, *intermediate = self.model(batch.features.to(self._device), lengths)
+        if self._subsampling and not takes_host_lengths:
+            lengths = (batch.lengths + self._subsampling - 1) // self._subsampling
+        return outputs, lengths, *intermediate
 
     def _autocast(self) -> AbstractContextManager[object]:
         return nullcontext() if self._dtype == torch.float32 else torch.autocast(self._device.type, self._dtype)
@@ -101,7 +112,7 @@ class TransducerObjective(Objective):
         graphs = cast(TransducerGraphs, batch.transducer_graphs)
         options: dict[str, Any] = {"topology": "monotonic", "reduction": "none", "engine": self._engine}
         with self._autocast():
-            predicted = model.predictor(graphs.contexts.to(self._device))
+            predicted = model.predictor(graphs.contexts.to(self._device, non_blocking=True))
             frame_logits = model.auxiliary(outputs)
             if model.config.prune_range:
                 zeros = frame_logits.new_zeros(*predicted.shape[:2], frame_logits.shape[2])
