@@ -49,7 +49,7 @@ class Joiner(nn.Module):
 
 def comparisons(peer: dict[str, Any], batch: int, frames: int, classes: int, width: int, seconds: float) -> list[Row]:
     """The rows for one random model, whose frames mostly favour the blank, and otherwise one token."""
-    model = nn.ModuleDict({"decoder": Predictor(classes, width), "joiner": Joiner(classes, width)}).eval()
+    model: Any = nn.ModuleDict({"decoder": Predictor(classes, width), "joiner": Joiner(classes, width)}).eval()
     targets = torch.randint(1, classes, (batch, frames)) * (torch.rand(batch, frames) < TOKEN_SHARE)
     model.joiner.output.weight.normal_(std=16 / width)
     encoded = 1.5 * model.joiner.output.weight[targets].sign() + torch.randn(batch, frames, width)

@@ -61,6 +61,7 @@ def test_command_examples(corpus, tmp_path, monkeypatch):
         "own-models.md",
         "scoring.md",
         "merging.md",
+        "objectives.md",
     ]
     shell = "".join(block for page in pages for block in blocks(page, "sh"))
     examples = [shlex.split(line)[1:] for line in shell.replace("\\\n", "").splitlines() if line.startswith("gtc-k2")]

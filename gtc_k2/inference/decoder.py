@@ -4,7 +4,6 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -46,22 +45,17 @@ class Decoder:
         self.tokenizer = recognizer.tokenizer
         self._merge_repeated = recognizer.merge_repeated
         self._transducer = recognizer if isinstance(recognizer, TransducerRecognizer) else None
-        self._mmi = recognizer if isinstance(recognizer, MmiRecognizer) else None
         self._config = config
-        self._nbest = nbest
-        self._has_words = any((config.lang, config.lexicon, config.words, config.lm))
+        self._has_words = _has_words(config)
         self._open_lexicon = OpenLexicon(self.tokenizer)
         self._greedy: _Search = partial(greedy_search, merge_repeated=self._merge_repeated)
         search: _Search = partial(beam_search, merge_repeated=self._merge_repeated)
         self._label_scores: _LabelScores = partial(label_scores, merge_repeated=self._merge_repeated)
-        if self._transducer:
-            check_transducer_search(config)
-            self._greedy = search = self._transducer.search
-            self._label_scores = self._transducer.label_scores
-        elif self._mmi:
-            self._label_scores = self._mmi.label_scores
-            nbest = max(nbest, config.beam) if self._has_words else nbest  # its n-gram then ranks the list again
-        self._search = self._greedy
+        if isinstance(recognizer, TransducerRecognizer | MmiRecognizer):
+            check_search(config, "transducer" if self._transducer else "mmi")
+            self._greedy = search = recognizer.search
+            self._label_scores = recognizer.label_scores
+        self._search: _Search = self._greedy
         # An utterance that ends while every prefix of the beam is inside a word is searched again.
         self._retry_beam = max(config.beam, _MIN_RETRY_BEAM) if config.method == "beam" else None
         if config.method == "greedy" and self._has_words:
@@ -71,9 +65,14 @@ class Decoder:
                 search,
                 beam=config.beam,
                 nbest=min(nbest, config.beam),
-                grammar=self._searched_grammar(),
+                grammar=self.grammar,
                 margin=config.margin or math.inf,
                 exact=config.exact,
+            )
+        elif config.method == "lattice" and isinstance(recognizer, MmiRecognizer):
+            search = partial(self._lattice_decoder(recognizer.token_grammar).search, nbest=nbest)
+            self._search = lambda log_probs, lengths: recognizer.normalized(
+                search(log_probs, lengths), log_probs, lengths
             )
         elif config.method == "lattice":
             self._search = partial(self._lattice_decoder().search, nbest=nbest)
@@ -83,10 +82,7 @@ class Decoder:
         """The grammar, which a search over ``HLG.pt`` reads only to score texts."""
         return make_grammar(self.tokenizer, self._config)
 
-    def _searched_grammar(self) -> Grammar | None:
-        return self.grammar or (self._mmi.token_grammar if self._mmi else None)
-
-    def _lattice_decoder(self) -> LatticeDecoder:
+    def _lattice_decoder(self, token_grammar: Grammar | None = None) -> LatticeDecoder:
         config = self._config
         decoder = partial(
             LatticeDecoder,
@@ -99,23 +95,10 @@ class Decoder:
         if lang is not None and lang.has_hlg:
             return decoder(lang, lm_weight=config.lm_weight, word_bonus=config.word_bonus)
         tokens = {str(token): token for token in range(1, len(self.tokenizer.symbols))}
-        return decoder(self._searched_grammar() or Grammar(tokens))
+        return decoder(self.grammar or token_grammar or Grammar(tokens))
 
     def __call__(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
-        """Each utterance's hypotheses, from the recognizer's `frame_outputs`."""
-        nbest_lists = self._searched(log_probs, lengths)
-        if self._mmi is None:
-            return nbest_lists
-        if self._has_words or self._config.method == "greedy":
-            nbest_lists = [self._mmi.with_ngram(hypotheses)[: self._nbest] for hypotheses in nbest_lists]
-        totals = self._mmi.log_totals(log_probs, lengths).tolist()
-        return [
-            [replace(entry, score=entry.score - total) for entry in hypotheses]
-            for hypotheses, total in zip(nbest_lists, totals, strict=True)
-        ]
-
-    def _searched(self, log_probs: torch.Tensor, lengths: torch.Tensor) -> list[list[Hypothesis]]:
-        """Where a grammar leaves no hypothesis, the greedy one stands in, with a warning."""
+        """The hypotheses for `frame_outputs`. Where a grammar leaves none, the greedy one stands in, with a warning."""
         nbest_lists = self._search(log_probs, lengths)
         failed = [item for item, hypotheses in enumerate(nbest_lists) if not hypotheses]
         if failed and self._retry_beam:
@@ -178,10 +161,16 @@ class Decoder:
         return fewest.get(len(units), words)
 
 
-def check_transducer_search(config: SearchConfig) -> None:
-    """Refuse a search that a transducer cannot do."""
-    if config.method == "lattice":
+def check_search(config: SearchConfig, objective: str) -> None:
+    """Refuse a search that a model of this objective cannot do."""
+    if config.method == "lattice" and objective == "transducer":
         raise ValueError("search.method=lattice needs a CTC model; a transducer takes beam or greedy")
+    if config.method == "lattice" and objective == "mmi" and _has_words(config):
+        raise ValueError("a lattice search with words would lack an LF-MMI model's own bigram; set search.method=beam")
+
+
+def _has_words(config: SearchConfig) -> bool:
+    return any((config.lang, config.lexicon, config.words, config.lm))
 
 
 def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:

@@ -79,7 +79,9 @@ class _Stem(nn.Module):
         for layer, stride in zip(self.layers, self._strides, strict=True):
             hidden = layer(hidden * _mask(lengths, hidden.shape[2])[:, None, :, None])
             lengths = (lengths + stride - 1) // stride
-        return self.projection(hidden.permute(0, 2, 3, 1).flatten(2)), lengths
+        linear, norm = self.projection
+        projected = linear(hidden.permute(0, 2, 3, 1).flatten(2))
+        return norm(projected.to(features.dtype)), lengths  # under autocast, norms want full precision
 
 
 class _Block(nn.Module):

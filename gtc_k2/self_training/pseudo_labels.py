@@ -43,8 +43,8 @@ class RejectedText(Unusable):
 class PseudoLabeller:
     """A callable that decodes utterances with one or more teachers, and stores the N-best lists on them.
 
-    CTC models and transducers that share their letters form an ensemble, whose labels also hold the first one's token ids. With a
-    sequence-to-sequence model among them, or other letters, each teacher is a source of text alone.
+    CTC models and transducers that share their letters form an ensemble, whose labels also hold the first one's token
+    ids. With a sequence-to-sequence model among them, or other letters, each teacher is a source of text alone.
 
     Args:
         teachers: From `load_teacher`, `load_recognizer` or `train`.

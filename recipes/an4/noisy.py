@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 from lhotse.cut import Cut
 from prepare import CONFIG, corpus_options, split
 
@@ -64,7 +65,7 @@ def corrupted_cuts(cuts: Sequence[Cut], copies: int, seed: int) -> Iterator[Cut]
 
 def summary(runs: dict[str, list[gtc.ErrorCounts]]) -> dict[str, Any]:
     """The results. Intervals resample the utterances, with each one's errors summed over the runs."""
-    errors = {name: gtc.ErrorCounts(sum(run.by_utterance for run in each), []) for name, each in runs.items()}
+    errors = {name: gtc.ErrorCounts(np.sum([run.by_utterance for run in each], 0), []) for name, each in runs.items()}
     details: dict[str, dict[str, Any]] = {
         name: {"each run": [round(run.rate, 2) for run in each]} for name, each in runs.items()
     }

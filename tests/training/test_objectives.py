@@ -108,6 +108,17 @@ def test_a_run_with_a_dev_set_resumes_to_the_same_weights(name, corpus, tmp_path
 
 
 @each_objective
+def test_another_encoder_trains_in_half_precision(name, corpus, tmp_path):
+    settings = (
+        "model.kind=depthwise",
+        "training={precision: bfloat16, steps: 6, batch_seconds: 3, learning_rate: 0.005}",
+    )
+    _, log = run(read_utterances(corpus / "transcribed.jsonl.gz")[:2], tmp_path, *SETTINGS[name], *settings)
+    assert log["losses"][-1] < log["losses"][0]
+    assert not log["skipped"]
+
+
+@each_objective
 def test_self_training(name, corpus, tmp_path):
     parts = [read_utterances(corpus / f"{part}.jsonl.gz") for part in ("transcribed", "untranscribed", "test")]
     teachers = "[{tokens: {kind: char}, training: {steps: 30}}]"
@@ -148,6 +159,7 @@ def test_only_other_objectives_change_the_model_file(trained, teacher):
     [
         (["objective=mmi", "labels.flaws=errors"], r"labels\.flaws=errors"),
         (["objective=mmi", "model.pretrained=nowhere"], r"model\.pretrained"),
+        (["objective=mmi", "search={method: lattice, words: words.txt}"], "own bigram"),
         (["objective=transducer", "topology.min_repeats=2"], "topology"),
         (["objective=transducer", "search.method=lattice"], "needs a CTC model"),
         (["objective=transducer", "transducer.prune_range=1"], "at least 2"),

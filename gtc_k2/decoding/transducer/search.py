@@ -63,7 +63,7 @@ def transducer_search(
     scorer = Scorer(encoded, predictor, joiner, options.blank, grammar)
     if options.width == 1 and grammar is None:
         return greedy_hypotheses(scorer, lengths, context, options.blank)
-    words = grammar and grammar.tree
+    words = grammar.tree if grammar else None
     beams, queries = empty_beams(lengths, options.width, context)
     rows = begin(beams, queries, options.blank, words)
     for time in range(frames):

@@ -15,7 +15,7 @@ from gtc_k2.engines.wildcards import has_wildcards
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.label_graph import LabelGraph
-from gtc_k2.inference.decoder import check_transducer_search
+from gtc_k2.inference.decoder import check_search
 from gtc_k2.loss.denominator import Denominator
 from gtc_k2.loss.transducer.graphs import TransducerGraphs
 from gtc_k2.text.markup import has_marks
@@ -39,8 +39,8 @@ def check_settings(config: Config) -> None:
         raise ValueError(f"{refusal} model.pretrained, which is saved as a Hugging Face CTC model")
     if config.labels.flaws != "none":
         raise ValueError(f"{refusal} labels.flaws={config.labels.flaws}, whose wildcards need objective=ctc")
+    check_search(config.search, config.objective)
     if config.objective == "transducer":
-        check_transducer_search(config.search)
         if config.topology != TopologyConfig(merge_repeated=config.topology.merge_repeated):
             raise ValueError(f"{refusal} the topology settings, since each of its tokens takes one frame")
         if config.transducer.prune_range == 1:
