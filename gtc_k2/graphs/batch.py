@@ -42,13 +42,13 @@ class GraphBatch(RaggedArcs):
         origins: ``[arcs]``. An arc that starts a token or ends the graph has the number of the arc that it
             came from in the batch's epsilon-free label graphs; the others have -1.
         blank: The blank class.
-        is_numerator: Whether `Denominator.numerators` made the graphs, so that `mmi_loss` does not weigh them again.
+        weighed_by: The checksum of the `Denominator` whose ``numerators`` these are, or None.
         plan: What `plan_for_cuda` has prepared, or None.
     """
 
     origins: np.ndarray
     blank: int | None
-    is_numerator: bool = False
+    weighed_by: int | None = None
     plan: object = None
 
     def __repr__(self) -> str:
@@ -123,15 +123,15 @@ class GraphBatch(RaggedArcs):
             part.check_layout()
         if len({part.blank for part in parts}) > 1:
             raise ValueError(f"the graphs have different blanks: {[part.blank for part in parts]}")
-        if len({part.is_numerator for part in parts}) > 1:
-            raise ValueError("only some of the graphs are numerators, which have a denominator's weights")
+        if len({part.weighed_by for part in parts}) > 1:
+            raise ValueError("only some of the graphs are numerators of the same denominator, and have its weights")
         offsets = np.cumsum([0, *(part.origins.max(initial=-1) + 1 for part in parts[:-1])])
         origins = [
             np.where(part.origins < 0, -1, part.origins + offset) for part, offset in zip(parts, offsets, strict=True)
         ]
         arcs = concatenate(parts)
         joined_origins = np.concatenate(origins).astype(np.int32)
-        return cls(*arcs.structure(), arcs.scores, joined_origins, parts[0].blank, parts[0].is_numerator)
+        return cls(*arcs.structure(), arcs.scores, joined_origins, parts[0].blank, parts[0].weighed_by)
 
     @classmethod
     def from_nodes(

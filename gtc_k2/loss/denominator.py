@@ -1,6 +1,7 @@
 """The denominator of LF-MMI: a language model of tokens under a topology, and the numerators that it weighs."""
 
 import operator
+import zlib
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
@@ -92,6 +93,8 @@ class Denominator:
         self.graph = GraphBatch(**vars(arcs), origins=frames.origins[arc_map], blank=self.blank)
         self._shared = SharedGraph(**vars(arcs), blank=self.blank)
         self._highest_label = int(arcs.labels.max())
+        # An FSA of this graph has its arcs in another order, and its weights in float32.
+        self._checksum = zlib.crc32(np.sort(arcs.scores.float().numpy(force=True) + np.float32(0)).tobytes())
 
     def __repr__(self) -> str:
         return f"Denominator({self.graph.state_splits[1]} states, {self.graph.num_arcs} arcs, blank={self.blank})"
@@ -171,7 +174,9 @@ class Denominator:
             labels = GraphBatch.build(labels, **self._options)
         if labels.blank != self.blank:
             raise ValueError(f"the numerators have blank={labels.blank}, and the denominator has blank={self.blank}")
-        return labels if labels.is_numerator else self._from_frames(labels, classes)
+        if labels.weighed_by not in (None, self._checksum):
+            raise ValueError("the numerators have the weights of another denominator; make them again from the labels")
+        return self._from_frames(labels, classes) if labels.weighed_by is None else labels
 
     @eager
     @fork_safe
@@ -196,7 +201,7 @@ class Denominator:
                 f"item {labels.arc_graphs()[is_blank.argmax()]} has label {self.blank}, which is the blank"
             )
         arcs, origins = self._topology.expand(intersect_each(labels, lm.arcs)[0])
-        return GraphBatch(**vars(arcs), origins=origins, blank=self.blank, is_numerator=True)
+        return GraphBatch(**vars(arcs), origins=origins, blank=self.blank, weighed_by=self._checksum)
 
     def _from_frames(self, graphs: GraphBatch, classes: int | None) -> GraphBatch:
         graphs.check_layout()
@@ -205,7 +210,7 @@ class Denominator:
         sides = [_with_marked_starts(side) if self.blank is None else side for side in (graphs, self.graph)]
         arcs, arc_map = intersect_each(*sides)
         arcs = replace(arcs, labels=graphs.labels[arc_map])
-        return GraphBatch(**vars(arcs), origins=graphs.origins[arc_map], blank=self.blank, is_numerator=True)
+        return GraphBatch(**vars(arcs), origins=graphs.origins[arc_map], blank=self.blank, weighed_by=self._checksum)
 
 
 def is_label_fsa(graph: object) -> bool:

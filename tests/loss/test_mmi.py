@@ -161,6 +161,15 @@ def test_a_bare_graph_is_laid_out_once_and_again_when_it_changes(bigram, monkeyp
     assert gtc.mmi_loss(log_probs, labels, graph) == gtc.mmi_loss(log_probs, labels, gtc.Denominator(graph)) != expected
 
 
+def test_numerators_of_another_denominator_are_refused():
+    first, again, other = (gtc.Denominator.from_transcripts([text], 3) for text in ([1, 2], [1, 2], [2, 2]))
+    log_probs, numerators = torch.randn(1, 6, 3).log_softmax(2), first.numerators([[1, 2]])
+    for same in again, first.graph:
+        assert gtc.mmi_loss(log_probs, numerators, same) == pytest.approx(gtc.mmi_loss(log_probs, [[1, 2]], first))
+    with pytest.raises(ValueError, match="another denominator"):
+        gtc.mmi_loss(log_probs, numerators, other)
+
+
 def test_bad_input_is_named(bigram):
     log_probs = scores(2, 4, 3)
     for numerators, denominator, message in [
