@@ -31,7 +31,12 @@ _SEPARATORS = "|", "<space>"  # what a folder may call a model's space
 
 
 def read_lang(
-    folder: AnyPath, *, lm: AnyPath | None = None, symbols: "AnySymbols | None" = None, blank: int = 0
+    folder: AnyPath,
+    *,
+    lm: AnyPath | None = None,
+    symbols: "AnySymbols | None" = None,
+    blank: int = 0,
+    cache_dir: AnyPath | None = None,
 ) -> "Lang":
     """Read an icefall lang folder, without running code from its files. L, G and HLG are read when first used.
 
@@ -40,8 +45,9 @@ def read_lang(
         lm: A ``G.fst.txt`` or an ARPA file, which is used in place of the folder's G and of its ``HLG.pt``.
         symbols: The acoustic model's tokens, to which the folder's are mapped by name. By default they are the same.
         blank: The model's blank, if ``symbols`` is given.
+        cache_dir: As in `read_arpa`, if ``lm`` is an ARPA file.
     """
-    return Lang(Path(folder), None if lm is None else Path(lm), SymbolTable.of(symbols), blank)
+    return Lang(Path(folder), None if lm is None else Path(lm), SymbolTable.of(symbols), blank, cache_dir)
 
 
 def lang_files(folder: AnyPath) -> list[Path]:
@@ -61,7 +67,14 @@ class Lang:
         has_hlg: Whether the folder has an ``HLG.pt``, and no other language model was asked for.
     """
 
-    def __init__(self, folder: Path, lm_file: Path | None, symbols: SymbolTable | None, blank: int) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        lm_file: Path | None,
+        symbols: SymbolTable | None,
+        blank: int,
+        cache_dir: AnyPath | None = None,
+    ) -> None:
         for name in ("tokens.txt", "words.txt"):
             if not (folder / name).is_file():
                 raise ValueError(f"{folder} is not a lang folder: it has no {name}")
@@ -72,6 +85,7 @@ class Lang:
         self.words = SymbolTable(read_symbols(folder / "words.txt"))
         self.has_hlg = lm_file is None and (folder / "HLG.pt").is_file()
         self._lm_file = lm_file or _first_file(folder, _LANGUAGE_MODELS)
+        self._cache_dir = cache_dir
         names = {label: name for name, label in read_symbols(folder / "tokens.txt").items() if label}
         self._marks = {label for label, name in names.items() if _DISAMBIGUATION.fullmatch(name)}
         names = {label: name for label, name in names.items() if label not in self._marks}
@@ -116,7 +130,9 @@ class Lang:
         if self._lm_file is None:
             return None
         logger.info("reading the language model %s", self._lm_file)
-        return read_fst_lm(self._lm_file, self.words) if is_fst_text(self._lm_file) else read_arpa(self._lm_file)
+        if is_fst_text(self._lm_file):
+            return read_fst_lm(self._lm_file, self.words)
+        return read_arpa(self._lm_file, cache_dir=self._cache_dir)
 
     def hlg(self, *, lm_weight: float = 1.0, word_bonus: float = 0.0) -> Fsa:
         """``HLG.pt`` as a ``k2.Fsa``, with its scores times ``lm_weight`` and with ``word_bonus`` for each word.

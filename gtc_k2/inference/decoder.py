@@ -178,7 +178,7 @@ def make_grammar(tokenizer: Tokenizer, config: SearchConfig) -> Grammar | None:
     lang = _lang(tokenizer, config)
     if lang is None and config.lm is not None and is_fst_text(config.lm):
         raise ValueError(f"{config.lm} has words as ids, so it needs search.lang, the folder of its words.txt")
-    lm = lang.lm if lang else None if config.lm is None else read_arpa(config.lm)
+    lm = lang.lm if lang else None if config.lm is None else read_arpa(config.lm, cache_dir=config.cache_dir)
     if lang is not None:
         if lm is None and lang.has_hlg and config.method != "lattice" and config.lm_weight > 0:
             raise ValueError(
@@ -207,4 +207,4 @@ def _lang(tokenizer: Tokenizer, config: SearchConfig) -> Lang | None:
         return None
     if config.words is not None:
         raise ValueError("search.lang has its own words, so search.words cannot be set too")
-    return read_lang(config.lang, lm=config.lm, symbols=tokenizer.symbols)
+    return read_lang(config.lang, lm=config.lm, symbols=tokenizer.symbols, cache_dir=config.cache_dir)

@@ -13,6 +13,7 @@ import numpy as np
 from gtc_k2.files import AnyPath
 from gtc_k2.lm.arpa_lines import Rows, Spellings, number_words, parse_lines
 from gtc_k2.lm.back_off import END
+from gtc_k2.lm.cache import cached_model
 from gtc_k2.lm.ngram import NGramModel
 from gtc_k2.lm.ngram_trie import START, NGramTrie
 from gtc_k2.text.words import normalize
@@ -25,12 +26,18 @@ _COUNT = re.compile(r"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})")
 _BACK_OFF_WEIGHT = re.compile(r"-?\d*\.\d+(e-?\d+)?")
 
 
-def read_arpa(path: AnyPath) -> NGramModel:
+def read_arpa(path: AnyPath, *, cache_dir: AnyPath | None = None) -> NGramModel:
     """Read a language model from an ARPA file, gzipped or not, with any text before its ``\\data\\`` line.
 
     An n-gram's context and suffix need not be listed. Words are normalised to NFC, and of two n-grams that are then
     equal, the likelier one counts.
+
+    Args:
+        path: The file.
+        cache_dir: Keeps the parsed model, so that a file with the same content then loads many times faster.
     """
+    if cache_dir is not None:
+        return cached_model(path, read_arpa, cache_dir)
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as text:
         try:
