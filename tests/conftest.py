@@ -1,5 +1,6 @@
 """Fixtures and options for all tests: engines, devices, the tone corpus and a model trained on it."""
 
+import logging
 import os
 from functools import partial
 from importlib.util import find_spec
@@ -11,6 +12,8 @@ import torch
 ON_GPU = torch.cuda.is_available()
 if not ON_GPU:
     os.environ["TRITON_INTERPRET"] = "1"  # which Triton reads when it is imported
+
+logging.getLogger("gtc_k2.native.jit").disabled = True  # or a test's log would depend on what was compiled before
 
 # The files that also run on the CUDA engine. Without a GPU it is too slow for the others.
 SHARED_SUITE = ["alignment", "drop_ins", "edge_cases", "engines", "properties", "supervision"]

@@ -1,6 +1,8 @@
 """The decorators that compile kernels with Numba."""
 
 import hashlib
+import logging
+import multiprocessing
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,7 +12,10 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
+
+logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,6 +45,32 @@ def helper(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper for inner loops, which cannot allocate and so needs no atomic reference counts."""
     return register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True, _nrt=False)(function)
+
+
+class _CompilationNotice(event.Listener):
+    """Says once why the program pauses. Numba sends this event only for a kernel that is not in its cache."""
+
+    def __init__(self) -> None:
+        self._has_said = False
+
+    def on_start(self, compilation: event.Event) -> None:
+        """Log the line at the first kernel of this package. A loader's workers leave that to their parent."""
+        dispatcher = compilation.data["dispatcher"]
+        is_ours = str(dispatcher.__module__).startswith("gtc_k2.")
+        if self._has_said or not is_ours or multiprocessing.current_process().daemon:
+            return
+        self._has_said = True
+        if dispatcher.stats.cache_path is None:
+            afterwards = "set NUMBA_CACHE_DIR to a writable folder, or every run will do so"
+        else:
+            afterwards = "later runs load them from a cache"
+        logger.warning("gtc-k2 is compiling kernels for this processor, which can take a minute; %s", afterwards)
+
+    def on_end(self, compilation: event.Event) -> None:
+        """Nothing; a listener must have this."""
+
+
+event.register("numba:compile", _CompilationNotice())
 
 
 @cache
