@@ -12,7 +12,7 @@ from tabulate import tabulate
 import gtc_k2 as gtc
 from gtc_k2.data.labeller import LabelConfig, Labeller
 from gtc_k2.data.manifests.io import read_utterances, supervision_of
-from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.experiment.record import PSEUDO_LABELS_FILE
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.inference.loading import load_recognizer
 

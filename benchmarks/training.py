@@ -18,7 +18,7 @@ from tabulate import tabulate
 import gtc_k2 as gtc
 from gtc_k2.data.dataset import GtcDataset
 from gtc_k2.engines.cpu.engine import _Losses
-from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.experiment.record import PSEUDO_LABELS_FILE
 from gtc_k2.training import step as train_step
 from gtc_k2.training.loader import TrainingBatches
 from gtc_k2.training.objectives import losses as objectives

@@ -8,9 +8,8 @@ from .config import Config as Config
 from .config import load_config as load_config
 from .data.dataset import Batch as Batch
 from .data.dataset import GtcDataset as GtcDataset
-from .data.dataset import TopologyConfig as TopologyConfig
-from .data.features.augment import AugmentConfig as AugmentConfig
 from .data.features.augment import Augmenter as Augmenter
+from .data.features.config import AugmentConfig as AugmentConfig
 from .data.features.filterbanks import Filterbanks as Filterbanks
 from .data.features.filterbanks import FrontEnd as FrontEnd
 from .data.importing.source import import_cuts as import_cuts
@@ -19,11 +18,12 @@ from .data.labeller import Labeller as Labeller
 from .data.manifests.corpus import Corpus as Corpus
 from .data.manifests.io import stream_utterances as stream_utterances
 from .data.manifests.io import write_cuts as write_cuts
+from .data.manifests.stored_graphs import with_graph as with_graph
 from .data.manifests.stored_labels import alternatives_of as alternatives_of
 from .data.manifests.stored_labels import with_alternatives as with_alternatives
-from .data.manifests.stored_labels import with_graph as with_graph
 from .data.manifests.stored_labels import with_source as with_source
 from .data.sources.merge import merge_transcripts as merge_transcripts
+from .data.topology_config import TopologyConfig as TopologyConfig
 from .data.transcripts.files import read_texts as read_texts
 from .data.transcripts.files import reference_texts as reference_texts
 from .data.transcripts.files import write_texts as write_texts
@@ -59,10 +59,10 @@ from .graphs.builders.composition import difference as difference
 from .graphs.builders.composition import union as union
 from .graphs.builders.lexicon import Lexicon as Lexicon
 from .graphs.builders.lexicon import spell as spell
-from .graphs.builders.partial import Schedule as Schedule
 from .graphs.builders.partial import flawed as flawed
 from .graphs.builders.partial import missing_tokens as missing_tokens
 from .graphs.builders.partial import unknown_ends as unknown_ends
+from .graphs.builders.schedule import Schedule as Schedule
 from .graphs.builders.transduction import WordSpan as WordSpan
 from .graphs.builders.word_graph import WordGraph as WordGraph
 from .graphs.confusion import ConfusionNetwork as ConfusionNetwork
@@ -140,8 +140,8 @@ from .self_training.pseudo_labels import PseudoLabeller as PseudoLabeller
 from .skipping import Skipped as Skipped
 from .text.spoken.verbalizer import verbalize as verbalize
 from .tokenizers.base import Tokenizer as Tokenizer
-from .tokenizers.choice import TokenConfig as TokenConfig
 from .tokenizers.choice import make_tokenizer as make_tokenizer
+from .tokenizers.config import TokenConfig as TokenConfig
 from .training.ema_teacher import Relabelling as Relabelling
 from .training.trainer import train as train
 

@@ -8,17 +8,15 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import ConfigKeyError, OmegaConfBaseException
 
-from gtc_k2.data.dataset import TopologyConfig
-from gtc_k2.data.features.augment import AugmentConfig
-from gtc_k2.data.features.filterbanks import FeatureConfig
+from gtc_k2.data.features.config import AugmentConfig, FeatureConfig
 from gtc_k2.data.label_config import LabelConfig
+from gtc_k2.data.topology_config import TopologyConfig
 from gtc_k2.decoding.config import SearchConfig
 from gtc_k2.files import AnyPath, read_text
-from gtc_k2.models.config import ModelConfig
-from gtc_k2.models.transducer import TransducerConfig
+from gtc_k2.models.config import ModelConfig, TransducerConfig
 from gtc_k2.settings import bounded, check_fields, one_of
 from gtc_k2.skipping import MAX_SKIPPED_SHARE
-from gtc_k2.tokenizers.choice import TokenConfig
+from gtc_k2.tokenizers.config import TokenConfig
 
 SMALL_BATCH_SECONDS = 36.0
 

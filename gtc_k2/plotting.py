@@ -1,13 +1,17 @@
 """Plots of confusion networks and of frame posteriors, as matplotlib figures."""
 
-import torch
+from typing import TYPE_CHECKING
+
 from matplotlib.figure import Figure
 
-from gtc_k2.graphs.batch import GraphBatch, Label
 from gtc_k2.graphs.confusion import ConfusionNetwork
-from gtc_k2.graphs.core.fsa import Fsa, is_fsa
 from gtc_k2.graphs.core.symbols import Symbols, shown_name
-from gtc_k2.loss.gtc import frame_posteriors
+
+if TYPE_CHECKING:
+    import torch
+
+    from gtc_k2.graphs.batch import GraphBatch, Label
+    from gtc_k2.graphs.core.fsa import Fsa
 
 MAX_SLOTS = 200
 MAX_CLASSES = 60
@@ -41,7 +45,7 @@ def plot_network(network: ConfusionNetwork, symbols: Symbols | None = None, *, t
 
 
 def plot_posteriors(
-    log_probs: torch.Tensor,
+    log_probs: "torch.Tensor",
     graph: "Label | GraphBatch | Fsa",
     symbols: Symbols | None = None,
     *,
@@ -57,6 +61,9 @@ def plot_posteriors(
         blank: As in `gtc_loss`.
         title: Above the plot.
     """
+    from gtc_k2.graphs.core.fsa import is_fsa  # these load torch, which the plot of a network does without
+    from gtc_k2.loss.gtc import frame_posteriors
+
     graphs = graph if is_fsa(graph) and getattr(graph, "level", "frame") == "frame" else [graph]
     posteriors = frame_posteriors(log_probs[None], graphs, blank=blank)[0].float().cpu()
     if not posteriors.sum() > 0:

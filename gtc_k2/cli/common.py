@@ -85,7 +85,7 @@ def check_files(outputs: Sequence[Path | None], inputs: Sequence[Path | str | No
     The files that the settings name count as inputs, and so do those of a folder with a model, Shar data or
     saved log probabilities.
     """
-    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+    from gtc_k2.data.importing.walk import AUDIO_ENDINGS
     from gtc_k2.data.manifests.shar import is_shard
     from gtc_k2.experiment.folder import input_files
     from gtc_k2.inference.saved_log_probs import saved_files

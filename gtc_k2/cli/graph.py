@@ -75,21 +75,25 @@ def graph(
     if (scores or costs) and (not nbest or (scores and costs) or len(scores or costs) > len(sources)):
         raise ValueError("give either --scores or --costs, only with --nbest, and at most once for each source")
 
-    from gtc_k2.data.sources.by_cut import group_by_cut
     from gtc_k2.data.sources.by_id import group_by_id
-    from gtc_k2.data.sources.cut_index import CutIndex
     from gtc_k2.data.sources.inputs import load_sources
-    from gtc_k2.data.sources.merge import Merged, MergeOptions, read_cuts
+    from gtc_k2.data.sources.merged import Merged, MergeOptions
     from gtc_k2.data.transcripts.files import read_transcripts
     from gtc_k2.data.transcripts.readers.lists import read_lists
 
-    utterances = [] if cuts is None else read_cuts(cuts)
-    index = CutIndex(utterances)
+    utterances = []
+    names: list[str] = []
+    if cuts is not None:  # only cuts need Lhotse, and so torch
+        from gtc_k2.data.sources.by_cut import group_by_cut
+        from gtc_k2.data.sources.cut_index import CutIndex
+        from gtc_k2.data.sources.merge import read_cuts
+
+        utterances = read_cuts(cuts)
+        index = CutIndex(utterances)
+        names = index.names()
     score_files: list[Path | None] = [*scores, *costs] or [None] * nbest
     lists = [read_lists(path, file, bool(costs)) for path, file in zip(sources, score_files, strict=False)]
-    inputs = load_sources(
-        [*lists, *sources[len(lists) :]], _weights(weights), _by_name(models, "--model"), index.names()
-    )
+    inputs = load_sources([*lists, *sources[len(lists) :]], _weights(weights), _by_name(models, "--model"), names)
     references = None if reference is None else read_transcripts(reference)
     grouped = group_by_id(inputs, references) if cuts is None else group_by_cut(inputs, index, references)
     if not grouped.parts or (utterance is not None and utterance not in grouped.parts):

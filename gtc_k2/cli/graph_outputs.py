@@ -10,7 +10,7 @@ from gtc_k2.skipping import skipped_file
 if TYPE_CHECKING:
     from lhotse.cut import Cut
 
-    from gtc_k2.data.sources.merge import Merged
+    from gtc_k2.data.sources.merged import Merged
     from gtc_k2.graphs.builders.word_graph import WordGraph
     from gtc_k2.graphs.confusion import ConfusionNetwork
 
@@ -58,7 +58,6 @@ class Output:
 
     def write(self, merged: "Merged", utterances: Sequence["Cut"], unweighted: bool) -> None:
         """Write the merged utterances."""
-        from gtc_k2.data.manifests.io import write_cuts
         from gtc_k2.data.transcripts.files import write_texts
         from gtc_k2.graphs.formats.sausages import write_sausages
 
@@ -66,7 +65,10 @@ class Output:
             return merged.word_network(name).unweighted() if unweighted else merged.word_network(name)
 
         if self.is_manifest:
-            write_cuts(self.path, merged.labelled(utterances))
+            from gtc_k2.data.manifests.io import write_cuts
+            from gtc_k2.data.sources.merge import labelled
+
+            write_cuts(self.path, labelled(utterances, merged))
         elif self._ending == ".txt":
             write_texts(self.path, {name: merged.consensus(name) for name in merged.names})
         elif self._ending == ".sau":

@@ -42,7 +42,7 @@ def transcribe(
     from tqdm import tqdm
 
     from gtc_k2.config import load_config
-    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+    from gtc_k2.data.importing.walk import AUDIO_ENDINGS
     from gtc_k2.files import write_text
     from gtc_k2.inference.loading import load_teacher
     from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer

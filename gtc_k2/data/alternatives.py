@@ -11,6 +11,8 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+import numpy as np
+
 from gtc_k2.data.label_config import LabelConfig
 from gtc_k2.data.manifests.stored_labels import Alternative, StoredLabels, shares_of
 from gtc_k2.data.merging import Slots, has_several_sources, shares_in, source_names, stored_slots
@@ -111,7 +113,7 @@ def _nbest_of_words(
     if any(isinstance(piece, tuple) or piece is Mark.OPEN for transcript in transcripts for piece in transcript):
         # One alternation of all transcripts, each of which opens with a silent reading that carries its weight.
         union: list[Piece] = []
-        for transcript, share in zip(transcripts, shares.softmax(0).tolist(), strict=True):
+        for transcript, share in zip(transcripts, np.exp(shares - np.logaddexp.reduce(shares)).tolist(), strict=True):
             union += [Mark.OR, ("", {"": share}), *transcript] if share else []
         return WordGraph.of_pieces([Mark.OPEN, *union[1:], Mark.CLOSE])
     labels: dict[Any, int] = {}

@@ -2,8 +2,8 @@
 
 import random
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,54 +14,12 @@ from gtc_k2.data.features.augment import Augmenter
 from gtc_k2.data.features.filterbanks import padded
 from gtc_k2.data.labeller import Label, Labeller
 from gtc_k2.data.manifests.io import as_utterances, supervision_of
+from gtc_k2.data.topology_config import TopologyConfig
 from gtc_k2.errors import EmptyWindow, UtteranceErrors
-from gtc_k2.graphs.algorithms.topology import MaxRepeats, MinRepeats, topology
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.loss.transducer.graphs import TransducerGraphs
-from gtc_k2.settings import bounded
-from gtc_k2.tokenizers.base import Tokenizer
 
 _MAX_WORKERS = 256
-
-
-class TopologyOptions(TypedDict):
-    """The keyword arguments of `GraphBatch.build`."""
-
-    blank: int | None
-    min_repeats: MinRepeats
-    max_repeats: MaxRepeats
-    merge_repeated: bool
-
-
-@dataclass
-class TopologyConfig:
-    """The ``topology`` settings: how many frames a token takes, and whether there is a blank."""
-
-    min_repeats: int = bounded(1, 1)
-    max_repeats: int | None = bounded(None, 1)
-    min_repeats_of: dict[str, int] = field(default_factory=dict)
-    max_repeats_of: dict[str, int] = field(default_factory=dict)
-    merge_repeated: bool = True
-    use_blank: bool = True
-
-    def options(self, tokenizer: Tokenizer) -> TopologyOptions:
-        """These settings as the arguments of `GraphBatch.build`, with token ids in place of symbols."""
-        unknown = (self.min_repeats_of.keys() | self.max_repeats_of.keys()) - set(tokenizer.symbols)
-        if unknown:
-            raise ValueError(f"topology: repeats are given for {min(unknown)!r}, which is not a token")
-        options = TopologyOptions(
-            blank=tokenizer.blank if self.use_blank else None,
-            min_repeats=self.min_repeats,
-            max_repeats=self.max_repeats,
-            merge_repeated=self.merge_repeated,
-        )
-        tokens = list(enumerate(tokenizer.symbols))
-        if self.min_repeats_of:
-            options["min_repeats"] = {token: self.min_repeats_of.get(name, self.min_repeats) for token, name in tokens}
-        if self.max_repeats_of:
-            options["max_repeats"] = {token: self.max_repeats_of.get(name, self.max_repeats) for token, name in tokens}
-        topology(**options)  # a contradiction should not wait for the first batch
-        return options
 
 
 @dataclass

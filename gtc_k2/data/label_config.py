@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from gtc_k2.graphs.builders.partial import Schedule
+from gtc_k2.graphs.builders.schedule import Schedule
 from gtc_k2.settings import bounded, one_of
 
 

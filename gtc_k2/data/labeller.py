@@ -11,12 +11,11 @@ from lhotse import SupervisionSegment
 
 from gtc_k2.data.alternatives import merge_alternatives
 from gtc_k2.data.label_config import LabelConfig
+from gtc_k2.data.manifests.stored_graphs import graph_from_json, graph_to_json
 from gtc_k2.data.manifests.stored_labels import (
     Alternative,
     StoredLabels,
     field_of,
-    graph_from_json,
-    graph_to_json,
     typed_texts,
     with_field,
     without_tokens,
@@ -29,7 +28,8 @@ from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.builders.lexicon import Lexicon
-from gtc_k2.graphs.builders.partial import Schedule, flawed, missing_tokens, unknown_ends
+from gtc_k2.graphs.builders.partial import flawed, missing_tokens, unknown_ends
+from gtc_k2.graphs.builders.schedule import Schedule
 from gtc_k2.graphs.builders.transduction import WordSpan
 from gtc_k2.graphs.builders.word_graph import WordGraph, written_spans
 from gtc_k2.graphs.formats.lexicon import read_lexicon

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gtc_k2.data.manifests.stored_labels import Alternative, by_source, is_from_model, shares_of
 from gtc_k2.graphs.algorithms.alternations import Alternation, Transcript, units_of
 from gtc_k2.graphs.confusion import ConfusionNetwork, check_prune, entries_by_slot
@@ -139,7 +141,7 @@ def shares_in(entries: Sequence[Alternative], scale: float) -> list[float]:
     """Each entry's probability in its source's list, times the source's weight."""
     if _are_separate_sources(entries) or len(by_source(entries)) == len(entries):
         return [entry.get("weight", 1.0) for entry in entries]
-    return shares_of(entries, scale).exp().tolist()
+    return np.exp(shares_of(entries, scale)).tolist()
 
 
 def voters_of(entries: Sequence[Alternative], transcripts: Sequence[Sequence[Any]], scale: float) -> list[Voter]:

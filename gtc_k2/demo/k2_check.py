@@ -11,7 +11,7 @@ from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.io import stream_utterances
 from gtc_k2.engines.k2_engine import why_unavailable
 from gtc_k2.experiment.derived import with_label_kind
-from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.experiment.record import PSEUDO_LABELS_FILE
 from gtc_k2.inference.loading import load_recognizer
 from gtc_k2.loss.gtc import gtc_loss
 

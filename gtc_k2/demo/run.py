@@ -8,7 +8,7 @@ from pathlib import Path
 from gtc_k2.config import Config, load_config
 from gtc_k2.data.manifests.io import name_of, stream_utterances
 from gtc_k2.demo.k2_check import compare_with_k2
-from gtc_k2.experiment.folder import PSEUDO_LABELS_FILE
+from gtc_k2.experiment.record import PSEUDO_LABELS_FILE
 from gtc_k2.files import atomic
 from gtc_k2.plotting import plot_network
 from gtc_k2.reporting.label_statistics import LabelStatistics

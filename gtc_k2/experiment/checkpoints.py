@@ -2,13 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import safetensors
 import safetensors.numpy
-import torch
 
 from gtc_k2.files import atomic, check_version
+
+if TYPE_CHECKING:
+    import torch
 
 VERSION = 1
 OBJECTIVE_VERSION = 2  # of a model that is not plain CTC, which a release that reads only version 1 must refuse
@@ -31,7 +33,7 @@ def described(score: DevScore) -> str:
     return f"the weights of step {steps}" if len(score["steps"]) == 1 else f"the average of steps {steps}"
 
 
-def save_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict[str, Any]) -> None:
+def save_tensors(path: Path, tensors: "dict[str, torch.Tensor]", description: dict[str, Any]) -> None:
     """Write tensors and their JSON description to ``path``, atomically."""
     arrays = {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
     content = safetensors.numpy.save(arrays, {_KEY: json.dumps({"version": VERSION, **description})})
@@ -39,8 +41,10 @@ def save_tensors(path: Path, tensors: dict[str, torch.Tensor], description: dict
         temporary.write_bytes(content)
 
 
-def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, Any]]:
+def load_tensors(path: Path) -> "tuple[dict[str, torch.Tensor], dict[str, Any]]":
     """Read the tensors, onto the CPU, and the description that `save_tensors` wrote."""
+    import torch  # which a report of the descriptions does without
+
     description = load_description(path)
     return {name: torch.tensor(array) for name, array in safetensors.numpy.load_file(path).items()}, description
 
@@ -59,8 +63,8 @@ def load_description(path: Path) -> dict[str, Any]:
 
 def save_progress(
     path: Path,
-    models: dict[str, torch.nn.Module],
-    optimizers: dict[str, torch.optim.Optimizer],
+    models: "dict[str, torch.nn.Module]",
+    optimizers: "dict[str, torch.optim.Optimizer]",
     progress: dict[str, Any],
 ) -> None:
     """Write a checkpoint: each module's weights and each optimizer's state under its name, and ``progress``."""
@@ -74,7 +78,7 @@ def save_progress(
 
 
 def load_progress(
-    path: Path, models: dict[str, torch.nn.Module], optimizers: dict[str, torch.optim.Optimizer]
+    path: Path, models: "dict[str, torch.nn.Module]", optimizers: "dict[str, torch.optim.Optimizer]"
 ) -> dict[str, Any]:
     """Restore the modules and the optimizers from a checkpoint, and return its ``progress``."""
     tensors, description = load_tensors(path)
@@ -93,7 +97,7 @@ def load_progress(
     return description["progress"]
 
 
-def load_weights(model: torch.nn.Module, weights: dict[str, torch.Tensor], source: Path | str) -> None:
+def load_weights(model: "torch.nn.Module", weights: "dict[str, torch.Tensor]", source: Path | str) -> None:
     """Load weights that came from ``source``, which the error names if they do not fit."""
     try:
         model.load_state_dict(weights)

@@ -17,15 +17,13 @@ from gtc_k2.data.manifests.io import name_of
 from gtc_k2.experiment.checkpoints import CHECKPOINT_FILE, load_tensors, save_tensors
 from gtc_k2.experiment.locks import locked
 from gtc_k2.experiment.process_group import process_group
-from gtc_k2.files import check_version, file_digest, read_json, remove_unfinished, write_json
+from gtc_k2.experiment.record import EXPERIMENT_FILE, VERSION, read_settings
+from gtc_k2.files import file_digest, remove_unfinished, write_json
 from gtc_k2.icefall.lang import lang_files
 from gtc_k2.models.choice import source_file
 from gtc_k2.models.hub import pretrained_digest
 
-VERSION = 1
-EXPERIMENT_FILE = "experiment.json"
 AUDIO_FILE = "audio_digests.safetensors"
-PSEUDO_LABELS_FILE = "pseudo_labels.jsonl.gz"  # in the folder of a self-training run
 DEV_INPUT = "the dev data"
 TRANSFORMS_INPUT = "the cut transforms"
 
@@ -113,13 +111,6 @@ def claim_folder(folder: Path, config: Config, inputs: Mapping[str, RunInput], u
     _claim_audio(folder, dict(_corpora(inputs)), is_used=bool(stored))
     if not stored or digests.keys() - stored.keys():
         write_json(folder / EXPERIMENT_FILE, {"version": VERSION, "settings": (stored or requested) | digests})
-
-
-def read_settings(folder: Path) -> dict[str, Any]:
-    """Read what ``experiment.json`` records, by keys such as ``training.steps``."""
-    stored = read_json(folder / EXPERIMENT_FILE)
-    check_version(stored.get("version"), VERSION, str(folder / EXPERIMENT_FILE))
-    return stored["settings"]
 
 
 def recorded_settings(folder: Path) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Confusion networks: a row of slots, each a distribution over tokens."""
+"""Confusion networks: a row of slots, each a distribution over tokens.
+
+Log weights are an array, or a tensor if a gradient flows through them. Only that and label graphs need torch, which
+is imported there, so that ``gtc-k2 graph`` starts without it.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -6,7 +10,6 @@ from itertools import chain, count
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
-import torch
 
 from gtc_k2.graphs.algorithms.alternations import (
     Alternation,
@@ -25,17 +28,18 @@ from gtc_k2.graphs.algorithms.slot_alignment import (
     spellings_of,
     tally_slots,
 )
-from gtc_k2.graphs.core.checks import Scores, as_list, as_weights, log_weights, token_ids
-from gtc_k2.graphs.core.drawing import notebook_svg
-from gtc_k2.graphs.core.fsa import Fsa
+from gtc_k2.graphs.core.checks import as_list, log_weights, token_ids
 from gtc_k2.graphs.core.labels import EPSILON, FINAL
-from gtc_k2.graphs.core.ragged import from_arc_list, splits_of, take
 from gtc_k2.graphs.core.semiring import log_sum_by
+from gtc_k2.graphs.core.splits import splits_of
 from gtc_k2.graphs.core.symbols import Symbols, label_name
-from gtc_k2.graphs.label_graph import LabelGraph
+from gtc_k2.graphs.core.weights import Numbers, Scores, added, as_array, as_weights, concatenated, is_tensor, logs
 
 if TYPE_CHECKING:
     import graphviz
+
+    from gtc_k2.graphs.core.fsa import Fsa
+    from gtc_k2.graphs.label_graph import LabelGraph
 
 Token = TypeVar("Token", bound=int | str)  # a token id or a word
 
@@ -57,15 +61,15 @@ class ConfusionNetwork(Generic[Token]):
         tokens = [token for slot in slots for token in slot]
         symbols, codes = encode_tokens([[t.alternation if isinstance(t, Phrase) else t for t in tokens]])
         entry_slots = np.repeat(np.arange(len(slots)), [len(slot) for slot in slots])
-        self._set(symbols, entry_slots, codes, as_weights([p for slot in slots for p in slot.values()]).log())
+        self._set(symbols, entry_slots, codes, logs([p for slot in slots for p in slot.values()]))
 
     @classmethod
-    def _of(cls, symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: torch.Tensor) -> "ConfusionNetwork":
+    def _of(cls, symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: Numbers) -> "ConfusionNetwork":
         network = cls.__new__(cls)
         network._set(symbols, slots, codes, weights)
         return network
 
-    def _set(self, symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: torch.Tensor) -> None:
+    def _set(self, symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: Numbers) -> None:
         """Each entry has a slot, an index into ``symbols`` (or `GAP`) and a log weight."""
         self._symbols = symbols
         self._slots = slots
@@ -79,7 +83,7 @@ class ConfusionNetwork(Generic[Token]):
         return f"ConfusionNetwork({self.slots})"
 
     def __getstate__(self) -> dict[str, Any]:
-        if self._weights.requires_grad:
+        if is_tensor(self._weights) and self._weights.requires_grad:
             raise ValueError("a network whose scores require a gradient cannot be pickled; detach the scores")
         return self.__dict__
 
@@ -110,7 +114,7 @@ class ConfusionNetwork(Generic[Token]):
     def _entries(self) -> list[dict[Any, float]]:
         """`slots`, in which the readings of one written piece are still one entry."""
         slots: list[dict[Any, float]] = [{} for _ in range(len(self))]
-        weights = self._weights.numpy(force=True)
+        weights = as_array(self._weights)
         names = [*self._symbols, None]
         order = np.argsort(-weights.round(12), kind="stable")
         for slot, code, probability in zip(
@@ -120,6 +124,8 @@ class ConfusionNetwork(Generic[Token]):
         return slots
 
     def _repr_svg_(self) -> str | None:
+        from gtc_k2.graphs.core.drawing import notebook_svg
+
         graph, symbols = self.to_indexed_graph()
         return notebook_svg(graph.arcs, [label_name(symbol, None) for symbol in symbols])
 
@@ -134,7 +140,7 @@ class ConfusionNetwork(Generic[Token]):
             slots = [[token for token, probability in slot.items() if probability] for slot in self._entries()]
             return distance_to([[words for t in slot for words, _ in phrases_of(t)] for slot in slots], reference)
         _, codes = encode_tokens([self._symbols, reference])
-        possible = self._weights.detach().numpy() > -np.inf
+        possible = as_array(self._weights) > -np.inf
         errors = nearest_distance(
             codes[len(self._symbols) :], self._slots[possible].astype(np.int32), self._codes[possible], len(self)
         )
@@ -154,7 +160,7 @@ class ConfusionNetwork(Generic[Token]):
         """The same slots, with every entry weighing 1."""
         if self._has_alternations():
             return ConfusionNetwork([{token: float(p > 0) for token, p in slot.items()} for slot in self.slots])
-        weights = torch.zeros_like(self._weights).masked_fill(self._weights.detach() == -np.inf, -np.inf)
+        weights = np.where(as_array(self._weights) == -np.inf, -np.inf, 0.0)
         return self._of(self._symbols, self._slots, self._codes, weights)
 
     def prune(self, threshold: float) -> "ConfusionNetwork[Token]":
@@ -162,26 +168,25 @@ class ConfusionNetwork(Generic[Token]):
         check_prune(threshold)
         return network_of_entries(self._symbols, self._slots, self._codes, self._weights, threshold)
 
-    def to_label_graph(self) -> LabelGraph:
+    def to_label_graph(self) -> "LabelGraph":
         """The confusion network as a label graph, in which a skip is an epsilon. Words get a symbol table."""
         if any(isinstance(symbol, (str, Alternation)) for symbol in self._symbols):
             graph, words = self.to_indexed_graph()
             return graph.relabel(dict(enumerate(words)))
         return self._graph(token_ids(self._symbols, "the network"))
 
-    def to_indexed_graph(self) -> tuple[LabelGraph, list[Token]]:
+    def to_indexed_graph(self) -> "tuple[LabelGraph, list[Token]]":
         """A label graph whose labels index the list of the confusion network's words or ids, and that list."""
         if self._has_alternations():
             return self._graph_with_phrases()
         return self._graph(np.arange(len(self._symbols))), list(self._symbols)
 
-    def _graph(self, ids: np.ndarray) -> LabelGraph:
+    def _graph(self, ids: np.ndarray) -> "LabelGraph":
         sources = np.append(self._slots, len(self))
-        scores = torch.nn.functional.pad(self._weights, (0, 1))
         labels = np.append(np.append(ids, EPSILON)[self._codes], FINAL)
-        return LabelGraph(from_arc_list(len(self) + 1, sources, sources + 1, labels, scores))
+        return _label_graph(len(self) + 1, sources, sources + 1, labels, concatenated([self._weights, np.zeros(1)]))
 
-    def _graph_with_phrases(self) -> tuple[LabelGraph, list[Token]]:
+    def _graph_with_phrases(self) -> "tuple[LabelGraph, list[Token]]":
         """Each phrase is a chain of arcs, whose first carries the weight."""
         chains_by_slot: list[list[tuple[int, tuple[Any, ...], float]]] = [[] for _ in range(len(self))]
         symbols = [*self._symbols, None]
@@ -202,15 +207,15 @@ class ConfusionNetwork(Generic[Token]):
             start = end
         arcs.append((start, start + 1, FINAL, no_entry, 1.0))
         sources, destinations, arc_labels, entries, probabilities = map(np.array, zip(*arcs, strict=True))
-        scores = take(torch.nn.functional.pad(self._weights, (0, 1)), entries) + as_weights(probabilities).log()
-        return LabelGraph(from_arc_list(start + 1, sources, destinations, arc_labels, scores)), list(labels)[1:]
+        scores = added(concatenated([self._weights, np.zeros(1)])[entries], logs(probabilities))
+        return _label_graph(start + 1, sources, destinations, arc_labels, scores), list(labels)[1:]
 
     def draw(self, symbols: Symbols | None = None) -> "graphviz.Digraph":
         """The confusion network as a ``graphviz.Digraph``."""
         graph, entries = self.to_indexed_graph()
         return graph.draw([label_name(symbol, symbols) for symbol in entries])
 
-    def to_fsa(self, blank: int | None = 0) -> Fsa:
+    def to_fsa(self, blank: int | None = 0) -> "Fsa":
         """The confusion network as a label-level ``k2.Fsa``; see `LabelGraph.to_fsa`."""
         return self.to_label_graph().to_fsa(blank)
 
@@ -245,7 +250,7 @@ def confusion_network(
     ordered = settled([units_of(transcripts[index], f"transcript {index}", characters) for index in order.tolist()])
     symbols, table = slot_table(ordered, lambda column: f"transcript {order[column]}")
     entries, slots, codes = tally_slots(table)
-    votes = take(shares, order[np.arange(table.size) % len(order)])
+    votes = shares[order[np.arange(table.size) % len(order)]]
     return network_of_entries(symbols, slots, codes, log_sum_by(votes, entries.reshape(-1), len(slots)), prune)
 
 
@@ -268,13 +273,13 @@ def merge_networks(networks: Sequence[ConfusionNetwork], weights: Sequence[float
     slots = []
     codes = []
     votes = []
-    for network, share, column, renaming in zip(ordered, shares[order], table.T, renamings, strict=False):
+    for network, index, column, renaming in zip(ordered, order, table.T, renamings, strict=False):
         absent = np.flatnonzero(column == GAP)
         slots += [np.flatnonzero(column != GAP)[network._slots.astype(int)], absent]
         codes += [renaming[network._codes], column[absent]]
-        votes += [network._weights + share, share.expand(len(absent))]
+        votes += [added(network._weights, shares[[index]]), shares[np.full(len(absent), index)]]
     pairs, entries = np.unique([np.concatenate(slots), np.concatenate(codes)], axis=1, return_inverse=True)
-    merged = log_sum_by(torch.cat(votes), entries.reshape(-1), pairs.shape[1])
+    merged = log_sum_by(concatenated(votes), entries.reshape(-1), pairs.shape[1])
     return network_of_entries(symbols, pairs[0], pairs[1].astype(np.int32), merged)
 
 
@@ -301,7 +306,7 @@ def slot_table(transcripts: Sequence[Sequence[Any]], owner: Callable[[int], str]
 
 
 def network_of_entries(
-    symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: torch.Tensor, prune: float = 0.0
+    symbols: list[Any], slots: np.ndarray, codes: np.ndarray, weights: Numbers, prune: float = 0.0
 ) -> ConfusionNetwork:
     """The confusion network whose entries have these slots, in order, indexes into ``symbols`` and log weights."""
     if prune > 0 and len(slots):
@@ -314,18 +319,18 @@ def entries_by_slot(network: ConfusionNetwork) -> list[dict[Any, float]]:
     return network._entries()
 
 
-def _log_shares(count: int, scores: Scores | None, scale: float, weights: Sequence[float] | None) -> torch.Tensor:
+def _log_shares(count: int, scores: Scores | None, scale: float, weights: Sequence[float] | None) -> Numbers:
     shares = log_weights(count, scores, scale)
     if weights is None:
         return shares
     if len(weights) != count or not all(0 <= weight < np.inf for weight in weights):
         raise ValueError(f"weights needs a finite number, 0 or more, for each of the {count} transcripts")
-    return log_weights(count, shares + as_weights(weights).log(), 1.0)
+    return log_weights(count, added(shares, logs(weights)), 1.0)
 
 
-def _heaviest_first(shares: torch.Tensor) -> np.ndarray:
+def _heaviest_first(shares: Numbers) -> np.ndarray:
     """The heaviest transcript lays out the slots, so the result does not depend on the order of a scored list."""
-    detached = shares.detach().numpy()
+    detached = as_array(shares)
     return np.argsort(-detached, kind="stable")[: np.count_nonzero(detached > -np.inf)]
 
 
@@ -345,23 +350,30 @@ def encode_tokens(transcripts: Sequence[Sequence[Any]]) -> tuple[list[Any], np.n
     """The distinct tokens, and all tokens end to end as indexes into them; None becomes `GAP`."""
     numbers: dict[Any, int] = defaultdict(count().__next__, {None: GAP})
     codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(transcripts)), np.int32)
-    if any(isinstance(token, torch.Tensor) for token in numbers):  # equal tensors are not equal keys
-        return encode_tokens(
-            [[t.item() if isinstance(t, torch.Tensor) else t for t in tokens] for tokens in transcripts]
-        )
+    if any(map(is_tensor, numbers)):  # equal tensors are not equal keys
+        return encode_tokens([[t.item() if is_tensor(t) else t for t in tokens] for tokens in transcripts])
     return list(numbers)[1:], codes
 
 
 def _pruned(
-    slots: np.ndarray, codes: np.ndarray, weights: torch.Tensor, threshold: float
-) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
+    slots: np.ndarray, codes: np.ndarray, weights: Numbers, threshold: float
+) -> tuple[np.ndarray, np.ndarray, Numbers]:
     """The entries at or above ``threshold`` and each slot's best, renormalised. Slots left without a token go."""
-    detached = weights.detach().numpy()
+    detached = as_array(weights)
     survives = detached >= np.log(threshold) - 1e-12  # an entry exactly at the threshold stays
     starts = np.flatnonzero(np.diff(slots, prepend=-1))
     survives[np.lexsort((-detached, slots))[starts]] = True
     has_token = np.bincount(slots[survives & (codes != GAP)], minlength=len(starts)) > 0
     survives &= has_token[slots]
     slots = (np.cumsum(has_token) - 1)[slots[survives]]
-    weights = take(weights, np.flatnonzero(survives))
-    return slots, codes[survives], weights - take(log_sum_by(weights, slots, has_token.sum()), slots)
+    weights = weights[np.flatnonzero(survives)]
+    return slots, codes[survives], weights - log_sum_by(weights, slots, has_token.sum())[slots]
+
+
+def _label_graph(
+    num_states: int, sources: np.ndarray, destinations: np.ndarray, labels: np.ndarray, scores: Numbers
+) -> "LabelGraph":
+    from gtc_k2.graphs.core.ragged import from_arc_list
+    from gtc_k2.graphs.label_graph import LabelGraph
+
+    return LabelGraph(from_arc_list(num_states, sources, destinations, labels, as_weights(scores)))

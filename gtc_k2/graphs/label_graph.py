@@ -21,7 +21,7 @@ from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.algorithms.ordering import reverse, top_sort, unentered_start
 from gtc_k2.graphs.algorithms.trimming import trim, trim_with_arc_map
 from gtc_k2.graphs.core.arc_maps import follow
-from gtc_k2.graphs.core.checks import Scores, Weight, as_weights, checked_weights, log_weights
+from gtc_k2.graphs.core.checks import checked_weights, log_weights
 from gtc_k2.graphs.core.drawing import draw, listing, notebook_svg
 from gtc_k2.graphs.core.fsa import (
     Fsa,
@@ -47,6 +47,7 @@ from gtc_k2.graphs.core.symbol_table import (
     unify,
 )
 from gtc_k2.graphs.core.symbols import Symbols
+from gtc_k2.graphs.core.weights import Scores, Weight, as_weights
 from gtc_k2.graphs.queries.best_paths import within_beam
 from gtc_k2.graphs.queries.best_sequences import best_sequences
 from gtc_k2.graphs.queries.oracle import oracle_errors
@@ -169,7 +170,7 @@ class LabelGraph:
         """
         if isinstance(transcripts, str):
             raise ValueError("expected a list of transcripts, not one string")
-        weights = log_weights(len(transcripts), scores, scale)
+        weights = as_weights(log_weights(len(transcripts), scores, scale))
         listed = [as_tokens(transcript, f"transcript {index}") for index, transcript in enumerate(transcripts)]
         limits = [*accumulate(map(len, listed))]
         tokens, table = encode(

@@ -17,8 +17,8 @@ from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.data.manifests.stored_labels import Source, alternatives_of
 from gtc_k2.experiment.checkpoints import load_tensors, load_weights
-from gtc_k2.experiment.folder import EXPERIMENT_FILE
 from gtc_k2.experiment.process_group import choose_device
+from gtc_k2.experiment.record import EXPERIMENT_FILE
 from gtc_k2.files import AnyPath
 from gtc_k2.inference.mmi import MmiRecognizer
 from gtc_k2.inference.pretrained.recognizer import (
@@ -33,9 +33,9 @@ from gtc_k2.inference.saved_log_probs import SavedLogProbs, holds_log_probs, loa
 from gtc_k2.inference.seq2seq.recognizer import Seq2SeqRecognizer, load_seq2seq
 from gtc_k2.inference.transducer import TransducerRecognizer
 from gtc_k2.models.choice import make_model, make_transducer
-from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.config import ModelConfig, TransducerConfig
 from gtc_k2.models.hub import HUB_PREFIX, is_seq2seq, pretrained_digest
-from gtc_k2.models.transducer import Transducer, TransducerConfig
+from gtc_k2.models.transducer import Transducer
 from gtc_k2.tokenizers.base import Tokenizer
 from gtc_k2.tokenizers.choice import make_tokenizer, tokenizer_from_json
 

@@ -10,7 +10,8 @@ from typing import Any, ClassVar, cast
 import torch
 from lhotse.cut import Cut
 
-from gtc_k2.data.features.augment import AugmentConfig, Augmenter
+from gtc_k2.data.features.augment import Augmenter
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.features.filterbanks import FrontEnd, padded
 from gtc_k2.data.features.seekable import seekable
 from gtc_k2.data.manifests.io import name_of

@@ -15,7 +15,7 @@ from lhotse import Features, MonoCut, SupervisionSegment
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config
-from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.manifests.io import name_of, stream_utterances
 from gtc_k2.errors import Unusable
 from gtc_k2.experiment.process_group import choose_device
@@ -24,7 +24,8 @@ from gtc_k2.graphs.core.labels import swap_blank
 from gtc_k2.graphs.formats.fst_text import read_symbols
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.tokenizers.base import BLANK_SYMBOL, WORD_START, Tokenizer
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 from gtc_k2.tokenizers.table import TableTokenizer
 from gtc_k2.tokenizers.units import UnitTokenizer, text_units
 

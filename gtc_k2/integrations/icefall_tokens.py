@@ -12,7 +12,8 @@ from gtc_k2.icefall.lang import Lang, read_lang
 from gtc_k2.integrations.transcripts import UnknownTokenFallback
 from gtc_k2.text.words import split_words
 from gtc_k2.tokenizers.base import BLANK_SYMBOL, Tokenizer
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 from gtc_k2.tokenizers.pieces import PieceTokenizer
 from gtc_k2.tokenizers.table import TableTokenizer
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.config import ModelConfig, TransducerConfig
 from gtc_k2.models.conformer import Conformer
 from gtc_k2.models.conv import ConvModel
 from gtc_k2.models.depthwise import DepthwiseModel
-from gtc_k2.models.transducer import Transducer, TransducerConfig
+from gtc_k2.models.transducer import Transducer
 
 _PROBE_FRAMES = 960
 _CLASSES: dict[str, type[Conformer | DepthwiseModel]] = {"conformer": Conformer, "depthwise": DepthwiseModel}

@@ -40,3 +40,12 @@ class ModelConfig:
         shape = Shape(**values_set(self, Shape._fields))
         # Longer frames need fewer layers for the same receptive field.
         return shape._replace(layers=2) if self.layers is None and shape.halvings >= 3 else shape
+
+
+@dataclass
+class TransducerConfig:
+    """The ``transducer.*`` settings."""
+
+    width: int = bounded(128, 1)
+    context: int = bounded(2, 1, 8)
+    prune_range: int = bounded(5, 0)

@@ -1,23 +1,13 @@
 """A transducer: any acoustic model as its encoder, a stateless predictor, and a joiner."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import nn
 
-from gtc_k2.settings import bounded
+from gtc_k2.models.config import TransducerConfig
 
 _EMBEDDING_SCALE = 0.3
-
-
-@dataclass
-class TransducerConfig:
-    """The ``transducer.*`` settings."""
-
-    width: int = bounded(128, 1)
-    context: int = bounded(2, 1, 8)
-    prune_range: int = bounded(5, 0)
 
 
 class Transducer(nn.Module):

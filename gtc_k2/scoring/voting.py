@@ -7,14 +7,11 @@ from itertools import accumulate, count
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from gtc_k2.graphs.algorithms.alternations import Transcript, settled, units_of
 from gtc_k2.graphs.algorithms.slot_alignment import tally_slots
-from gtc_k2.graphs.builders.word_graph import WordGraph
 from gtc_k2.graphs.confusion import ConfusionNetwork, check_prune, confusion_network, network_of_entries, slot_table
 from gtc_k2.scoring.reliability import NO_WORD, VoteTable, estimate
-from gtc_k2.text.markup import word_or_wildcard
 from gtc_k2.text.words import is_unspaced, split_units, split_words
 
 MIN_DISPUTED_SLOTS = 40  # with fewer, an estimate of reliability is mostly noise
@@ -120,7 +117,7 @@ def estimated_vote(corpus: Mapping[str, AlignedUtterance], prune: float = 0.0) -
     table, source_names = vote_table(list(merged.values()))
     result = estimate(table)
     ends = np.cumsum([len(utterance.entry_slots) for utterance in merged.values()])
-    weights = map(torch.from_numpy, np.split(np.log(result.probabilities), ends))
+    weights = iter(np.split(np.log(result.probabilities), ends))
     networks = {
         name: network_of_entries(utterance.symbols, utterance.entry_slots, utterance.entry_codes, next(weights), prune)
         for name, utterance in merged.items()
@@ -167,14 +164,6 @@ def consensus_text(units: Sequence[str], texts: Sequence[str], weights: Sequence
         has_space = margin > 0 if margin and unspaced_sides else unspaced_sides < 2
         parts.append(" " * has_space + unit)
     return "".join(parts)
-
-
-def word_graph(label: ConfusionNetwork | WordGraph) -> WordGraph:
-    """A confusion network of typed words, as a graph in which the wildcards have their meaning."""
-    if isinstance(label, WordGraph):
-        return label
-    graph, words = label.to_indexed_graph()
-    return WordGraph.marked(graph, [word_or_wildcard(word, star=False) for word in words])
 
 
 def _spaces_before(consensus: Sequence[str], text: str) -> Iterator[tuple[int, bool]]:

@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from gtc_k2.data.importing.folder import files_within
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS, files_within
 from gtc_k2.data.transcripts.contents import file_id
 from gtc_k2.data.transcripts.formats import HEAD_LINES, signed_format
 from gtc_k2.data.transcripts.readers.captions import without_descriptions, without_speaker

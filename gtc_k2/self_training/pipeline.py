@@ -15,19 +15,11 @@ from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import stream_utterances, write_cuts
 from gtc_k2.data.transcripts.files import read_written_texts, write_texts
 from gtc_k2.experiment import derived
-from gtc_k2.experiment.folder import (
-    DEV_INPUT,
-    EXPERIMENT_FILE,
-    PSEUDO_LABELS_FILE,
-    RunInput,
-    hold_folder,
-    input_files,
-    model_digests,
-    recorded_settings,
-)
+from gtc_k2.experiment.folder import DEV_INPUT, RunInput, hold_folder, input_files, model_digests, recorded_settings
 from gtc_k2.experiment.migration import with_begun_method, with_begun_text
 from gtc_k2.experiment.model_size import with_recorded_size
 from gtc_k2.experiment.process_group import process_group
+from gtc_k2.experiment.record import EXPERIMENT_FILE, PSEUDO_LABELS_FILE
 from gtc_k2.files import AnyPath, file_digest, remove
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.transcribe import transcribe

@@ -4,13 +4,12 @@ import base64
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gtc_k2.settings import bounded, one_of
 from gtc_k2.text.words import is_unspaced, split_words
 from gtc_k2.tokenizers.base import Tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 from gtc_k2.tokenizers.pieces import PieceTokenizer, learn_pieces
 from gtc_k2.tokenizers.pretrained import PretrainedTokenizer
 from gtc_k2.tokenizers.table import TableTokenizer
@@ -21,15 +20,6 @@ logger = logging.getLogger(__name__)
 _MAX_WORDS = 1000
 _MAX_NEW_SHARE = 0.03
 _MAX_UNSPACED_SHARE = 0.05
-
-
-@dataclass
-class TokenConfig:
-    """The ``tokens`` settings: which tokens a new model gets."""
-
-    kind: str = one_of("auto", "char", "word", "sentencepiece")
-    vocabulary_size: int = bounded(500, 2)
-    model: str | None = None
 
 
 def tokenizer_from_json(stored: dict[str, Any]) -> Tokenizer:

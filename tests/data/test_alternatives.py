@@ -17,7 +17,8 @@ from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.stored_labels import joined_sources, source_entries, with_field, with_hypotheses
 from gtc_k2.data.merging import merge_corpus
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 from gtc_k2.training.student_sources import with_student_sources
 
 LETTERS = make_tokenizer(TokenConfig("char"), ["ABCDEFGHIJKLM NOPQRSTUVWXYZ"])

@@ -17,7 +17,8 @@ from gtc_k2.data.manifests.io import as_utterances, name_of, read_utterances, wr
 from gtc_k2.data.manifests.stored_labels import with_alternatives, with_hypotheses
 from gtc_k2.data.transcripts.files import read_texts, write_texts
 from gtc_k2.files import atomic
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer, tokenizer_from_json
+from gtc_k2.tokenizers.choice import make_tokenizer, tokenizer_from_json
+from gtc_k2.tokenizers.config import TokenConfig
 
 WORDS = make_tokenizer(TokenConfig("word"), ["do re"])
 

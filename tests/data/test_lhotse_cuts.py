@@ -16,7 +16,8 @@ from gtc_k2.data.features.audio import samples_of
 from gtc_k2.data.manifests import audio_digests
 from gtc_k2.data.manifests.io import as_utterances, name_of, read_utterances, supervision_of, with_supervision
 from gtc_k2.data.transcripts.timings import recording_offset, write_ctm, write_textgrids
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 
 SPANS = {"long": (0, 1.2), "nested": (0.3, 0.6), "overlapping": (1, 1.6), "one": (1.7, 1.9), "twin": (1.7, 1.9)}
 

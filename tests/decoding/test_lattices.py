@@ -11,7 +11,8 @@ from lhotse import SupervisionSegment
 from oracles import assert_close, enumerate_loss, graph_weights, scores, slot_weights, spell
 
 import gtc_k2 as gtc
-from gtc_k2.data.manifests.stored_labels import field_of, graph_from_json
+from gtc_k2.data.manifests.stored_graphs import graph_from_json
+from gtc_k2.data.manifests.stored_labels import field_of
 from gtc_k2.tokenizers.table import TableTokenizer
 
 pytestmark = pytest.mark.k2

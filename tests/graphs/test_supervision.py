@@ -81,7 +81,8 @@ def test_a_network_of_words_is_spelled_with_separators_only_between_words(engine
 
 def test_several_segmentations(engine):
     pytest.importorskip("sentencepiece")
-    from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+    from gtc_k2.tokenizers.choice import make_tokenizer
+    from gtc_k2.tokenizers.config import TokenConfig
 
     tokenizer = make_tokenizer(TokenConfig("sentencepiece", 8), ["ab ab abab ab ba b a"] * 9)
     ways = tokenizer.spellings("ab", 3)

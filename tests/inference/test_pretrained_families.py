@@ -16,7 +16,7 @@ from tiny_models import FAIRSEQ_VOCABULARY, numbered, reference_log_probs, write
 from tones import sung
 
 import gtc_k2 as gtc
-from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.features.filterbanks import padded
 from gtc_k2.models import pretrained
 from gtc_k2.models.hub import pretrained_digest

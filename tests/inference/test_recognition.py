@@ -20,7 +20,8 @@ from gtc_k2.data.manifests.stored_labels import with_hypotheses
 from gtc_k2.data.transcripts.files import read_texts
 from gtc_k2.scoring.error_rates import count_errors
 from gtc_k2.self_training.pseudo_labels import PseudoLabeller
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 
 NO_FA = "\\data\\\nngram 1=5\n\n\\1-grams:\n-99 <s>\n-0.6 </s>\n-0.6 do\n-0.6 re\n-0.6 mi\n\n\\end\\\n"
 

@@ -18,7 +18,8 @@ from gtc_k2.experiment.checkpoints import load_description
 from gtc_k2.inference.loading import load_tokenizer
 from gtc_k2.models.conv import ConvModel
 from gtc_k2.self_training.pipeline import self_train
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 from gtc_k2.training.step import TrainStep
 
 

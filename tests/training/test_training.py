@@ -10,7 +10,7 @@ from tones import PITCHES, run, uncertain_cuts
 import gtc_k2 as gtc
 from gtc_k2.config import SearchConfig, load_config
 from gtc_k2.data.manifests.io import read_utterances, with_supervision, write_cuts
-from gtc_k2.data.manifests.stored_labels import with_graph
+from gtc_k2.data.manifests.stored_graphs import with_graph
 from gtc_k2.data.sampling import BatchPosition, bucketed_indexes
 from gtc_k2.data.transcripts.files import reference_texts
 from gtc_k2.inference.loading import load_recognizer
@@ -18,7 +18,8 @@ from gtc_k2.inference.transcribe import transcribe
 from gtc_k2.models.choice import make_model
 from gtc_k2.models.config import ModelConfig
 from gtc_k2.scoring.error_rates import count_errors
-from gtc_k2.tokenizers.choice import TokenConfig, make_tokenizer
+from gtc_k2.tokenizers.choice import make_tokenizer
+from gtc_k2.tokenizers.config import TokenConfig
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from lhotse.cut import Cut
 from lhotse.dataset import PerturbSpeed
 
 from gtc_k2.data.features.audio import why_unreadable
-from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.manifests.io import name_of, read_items
 
 CutTransform = Callable[[CutSet], CutSet]

@@ -13,28 +13,16 @@ from lhotse import Fbank, FbankConfig
 from lhotse.cut import Cut
 
 from gtc_k2.data.features.audio import reading, samples_of
-from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.features.silence import silent_frames, silent_stored_frames
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.errors import UnreadableAudio, WrongSampleRate
-from gtc_k2.settings import bounded
 
 FEW_FILTERS = 24  # for a small corpus
 _PIECE_FRAMES = 6000
 _MARGIN_FRAMES = 10
 _QUIET_SHARE = 0.1  # the quietest frames, whose mean is the room tone
 _OTHER_EXTRACTORS = re.compile("mfcc|spectrogram|whisper|librosa|ssl|opensmile")  # in Lhotse's names for them
-
-
-@dataclass
-class FeatureConfig:
-    """The ``features`` settings: the filterbanks, their caches, and whether manifests may run commands."""
-
-    filters: int | None = bounded(None, 4, 256)
-    sample_rate: int | None = bounded(None, 4000)
-    cache_megabytes: int = bounded(1000, 0)
-    cache_dir: str | None = None
-    allow_commands: bool = False
 
 
 class FrontEnd(Protocol):

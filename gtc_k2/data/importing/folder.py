@@ -1,8 +1,6 @@
 """A folder of untranscribed audio as utterances, with long recordings cut at pauses."""
 
 import logging
-import os
-from collections import deque
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -11,43 +9,17 @@ import numpy as np
 import soundfile
 from lhotse import Recording
 from lhotse.cut import Cut
-from scipy.ndimage import uniform_filter1d
 
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, copy_name, recording_of
+from gtc_k2.data.importing.recordings import copy_name, recording_of
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS
 from gtc_k2.errors import UnreadableAudio, Unusable
 from gtc_k2.progress import progress_bar
 from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
 
-_CONVERTED_ENDINGS = ".jsonl.audio", ".jsonl.gz.audio"
 _PAUSE_FRAMES = 25
 _SILENT = 10 ** (-40 / 10)  # the power of a piece without speech, against that of the recording's loud frames
-
-
-def files_within(folder: Path, converted: Path) -> list[Path]:
-    """Each file under ``folder`` once, following links. Hidden files and folders of converted audio are left out."""
-    root = folder.resolve()
-    visited = {converted.resolve()} - {root}
-    files = []
-    pending = deque([folder])
-    while pending:
-        path = pending.popleft()
-        target = Path(os.path.realpath(path))
-        if target in visited or target in root.parents:
-            continue
-        visited.add(target)
-        if not path.is_dir():
-            files.append(path)
-            continue
-        for child in sorted(path.iterdir()):
-            if not (child.name.startswith(".") or child.name.endswith(_CONVERTED_ENDINGS)):
-                # Links wait, so that a file goes by its real name where it has one here.
-                if child.is_symlink():
-                    pending.append(child)
-                else:
-                    pending.appendleft(child)
-    return sorted(files)
 
 
 def folder_cuts(
@@ -85,6 +57,8 @@ def folder_cuts(
 
 def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:
     """Cut a long recording at its quietest moments, and drop the pieces that are silent."""
+    from scipy.ndimage import uniform_filter1d  # slow to import
+
     rate = recording.sampling_rate
     whole = recording.to_cut()
     hop = rate // 100
@@ -110,6 +84,8 @@ def _pieces(recording: Recording, max_seconds: float) -> list[Cut]:
 
 def loudness_of(recording: Recording, frames: int) -> np.ndarray:
     """The power at each 10 ms of a WAV or FLAC recording, as a mean over so many ``frames`` of that length."""
+    from scipy.ndimage import uniform_filter1d
+
     hop = recording.sampling_rate // 100
     loudness = uniform_filter1d(_power(recording, hop), frames)
     # At a rate such as 22,050 Hz, a hop is a little less than 10 ms.

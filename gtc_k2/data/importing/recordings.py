@@ -16,10 +16,6 @@ from gtc_k2.data.importing.truncation import ends_early, lacks_bytes, lacks_last
 from gtc_k2.errors import UnreadableAudio, Unusable
 from gtc_k2.files import atomic
 
-_ENDINGS = "aac aif aifc aiff amr au caf flac m4a m4b mka mp2 mp3 oga ogg opus sph w64 wav wave wma"
-_VIDEO_ENDINGS = "3gp avi flv m4v mkv mov mp4 mpeg mpg webm wmv"
-AUDIO_ENDINGS = {f".{ending}" for ending in f"{_ENDINGS} {_VIDEO_ENDINGS}".split()}
-
 _UNCOMPRESSED = ".aif", ".aifc", ".aiff", ".au", ".w64", ".wave"
 _UNKNOWN_LENGTH = 2**63 - 1
 _PATHS_TRIED = 200

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from lhotse.cut import Cut
 
-from gtc_k2.data.importing.folder import files_within, folder_cuts
+from gtc_k2.data.importing.folder import folder_cuts
 from gtc_k2.data.importing.kaldi import KALDI_FILES, kaldi_cuts
 from gtc_k2.data.importing.lists.json_lists import json_listing, json_roles
 from gtc_k2.data.importing.lists.listing import listing_cuts
 from gtc_k2.data.importing.lists.table import is_transcript_table, table_cuts
+from gtc_k2.data.importing.walk import files_within
 from gtc_k2.data.manifests.io import stream_utterances
 from gtc_k2.data.manifests.shar import archives_of, is_shar, is_shard, shards
 from gtc_k2.files import AnyPath, check_outputs, ending, is_manifest

@@ -7,12 +7,12 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from lhotse.cut import Cut
-from lhotse.shar.utils import fill_shar_placeholder
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gtc_k2.files import json_lines
+
+if TYPE_CHECKING:
+    from lhotse.cut import Cut
 
 SHAR_TYPE = "shar"  # Lhotse's name for this type of audio source or feature storage
 
@@ -66,7 +66,7 @@ def archives_of(shard: Path) -> dict[str, Path]:
     return {field: path for field in _FIELDS if (path := shard.with_name(f"{field}{suffix}.tar")).exists()}
 
 
-def shar_origin(cut: Cut) -> tuple[str, float] | None:
+def shar_origin(cut: "Cut") -> tuple[str, float] | None:
     """The id under which a Shar cut's times are written, and the time that they count from; None for other cuts.
 
     Shar does not keep a cut's offset in its recording.
@@ -116,8 +116,10 @@ def _members(path: Path) -> Iterator[tuple[str, str, Any]]:
         raise ValueError(f"{path}: {error}") from None
 
 
-def with_shar_data(cut: Cut) -> Cut:
+def with_shar_data(cut: "Cut") -> "Cut":
     """A copy that holds the audio, or else the features, to which ``cut`` points."""
+    from lhotse.shar.utils import fill_shar_placeholder  # telling what a folder is needs no Lhotse
+
     recording = getattr(cut, "recording", None)
     features = getattr(cut, "features", None)
     if recording is not None and recording.sources[0].type == SHAR_TYPE and recording.sources[0].source:

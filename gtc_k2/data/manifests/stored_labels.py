@@ -4,22 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Literal, TypedDict, cast
+from typing import TYPE_CHECKING, Literal, TypedDict, cast
 
-import torch
-from lhotse import SupervisionSegment
+import numpy as np
 
 from gtc_k2.data.transcripts.contents import UNKNOWN_MODEL as UNKNOWN_MODEL
-from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.files import check_version
-from gtc_k2.graphs.algorithms.trimming import trim
-from gtc_k2.graphs.batch import GraphBatch
-from gtc_k2.graphs.builders.writer import Part, as_arcs
 from gtc_k2.graphs.core.checks import log_weights
 from gtc_k2.graphs.formats.nbest import check_alternatives
-from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.text.words import split_units
-from gtc_k2.tokenizers.base import Tokenizer
+
+if TYPE_CHECKING:
+    from lhotse import SupervisionSegment
+
+    from gtc_k2.decoding.hypothesis import Hypothesis
+    from gtc_k2.tokenizers.base import Tokenizer
 
 FIELD = "gtc"
 VERSION = 2
@@ -72,21 +71,21 @@ class StoredLabels(TypedDict, total=False):
 
 
 def with_alternatives(
-    supervision: SupervisionSegment, texts: Sequence[str], scores: Sequence[float] | None = None
-) -> SupervisionSegment:
+    supervision: "SupervisionSegment", texts: Sequence[str], scores: Sequence[float] | None = None
+) -> "SupervisionSegment":
     """Copy a supervision so that it is trained on these transcripts, with any log scores, in place of its text."""
     return with_field(supervision, alternatives=source_entries(texts, [0.0] * len(texts) if scores is None else scores))
 
 
 def with_source(
-    supervision: SupervisionSegment,
+    supervision: "SupervisionSegment",
     texts: str | Sequence[str],
     scores: Sequence[float] | None = None,
     *,
     name: str | None = None,
     weight: float = 1.0,
     model: str | None = None,
-) -> SupervisionSegment:
+) -> "SupervisionSegment":
     """Copy a supervision with one more source among its alternatives. Its own ``text`` is not a source.
 
     Args:
@@ -161,17 +160,17 @@ def without_tokens(entries: Iterable[Alternative]) -> list[Alternative]:
     return copies
 
 
-def text_of(hypothesis: Hypothesis, tokenizer: Tokenizer) -> str:
+def text_of(hypothesis: "Hypothesis", tokenizer: "Tokenizer") -> str:
     """The text of a hypothesis: the words that the search gave, or else its decoded tokens."""
     return tokenizer.decode(hypothesis.tokens) if hypothesis.words is None else " ".join(hypothesis.words)
 
 
 def with_hypotheses(
-    supervision: SupervisionSegment,
-    lists: Sequence[Sequence[Hypothesis]],
-    tokenizer: Tokenizer,
+    supervision: "SupervisionSegment",
+    lists: "Sequence[Sequence[Hypothesis]]",
+    tokenizer: "Tokenizer",
     sources: Sequence[Source] | None = None,
-) -> SupervisionSegment:
+) -> "SupervisionSegment":
     """Copy a supervision with the N-best lists of one or more sources as its alternatives, token ids included.
 
     The text becomes the best hypothesis, and a transcript that was there moves to ``original_text``.
@@ -180,7 +179,7 @@ def with_hypotheses(
     return with_pseudo_labels(supervision, tokenizer=tokenizer.fingerprint, alternatives=entries)
 
 
-def with_pseudo_labels(supervision: SupervisionSegment, **content: object) -> SupervisionSegment:
+def with_pseudo_labels(supervision: "SupervisionSegment", **content: object) -> "SupervisionSegment":
     """Copy a supervision as `with_field` does, and make the consensus or the best alternative its text."""
     content["original_text"] = original_text(supervision)
     return replace(with_field(supervision, **content), text=_best_text(cast(StoredLabels, content)))
@@ -195,15 +194,15 @@ def best_alternative(entries: Sequence[Alternative]) -> Alternative:
     if len({entry.get("source", 0) for entry in entries}) == 1 and "tokens" in entries[0]:
         return max(entries, key=lambda entry: entry.get("score", 0.0))
     votes: Counter[str] = Counter()
-    for entry, share in zip(entries, shares_of(entries, 1.0).exp().tolist(), strict=True):
+    for entry, share in zip(entries, np.exp(shares_of(entries, 1.0)).tolist(), strict=True):
         votes[entry["text"]] += share
     return max(entries, key=lambda entry: votes[entry["text"]])
 
 
-def shares_of(entries: Sequence[Alternative], scale: float) -> torch.Tensor:
+def shares_of(entries: Sequence[Alternative], scale: float) -> np.ndarray:
     """Log weights that sum to the source's weight within each source, since sources' scores cannot be compared."""
     sources = [entry.get("source", 0) for entry in entries]
-    shares = torch.empty(len(entries), dtype=torch.float64)
+    shares = np.empty(len(entries))
     for source in set(sources):
         indexes = [index for index, other in enumerate(sources) if other == source]
         shares[indexes] = log_weights(len(indexes), [entries[index].get("score", 0.0) for index in indexes], scale)
@@ -212,29 +211,29 @@ def shares_of(entries: Sequence[Alternative], scale: float) -> torch.Tensor:
     return shares
 
 
-def original_text(supervision: SupervisionSegment) -> str | None:
+def original_text(supervision: "SupervisionSegment") -> str | None:
     """The transcript from before pseudo-labelling. Releases up to 0.2.0 left it in ``text``."""
     return field_of(supervision).get("original_text", supervision.text)
 
 
-def reference_text(supervision: SupervisionSegment) -> str | None:
+def reference_text(supervision: "SupervisionSegment") -> str | None:
     """The reference for scoring: the original transcript or, where there is none, `hypothesis_text`."""
     text = original_text(supervision)
     return hypothesis_text(supervision) if text is None else text
 
 
-def hypothesis_text(supervision: SupervisionSegment) -> str | None:
+def hypothesis_text(supervision: "SupervisionSegment") -> str | None:
     """The hypothesis for scoring or voting: the stored consensus, the best stored alternative, or else the text."""
     stored = field_of(supervision)
     return _best_text(stored) if "alternatives" in stored else supervision.text
 
 
 def entries_of(
-    lists: Sequence[Sequence[Hypothesis]], tokenizer: Tokenizer, sources: Sequence[Source] | None = None
+    lists: "Sequence[Sequence[Hypothesis]]", tokenizer: "Tokenizer", sources: Sequence[Source] | None = None
 ) -> list[Alternative]:
     """The N-best lists of one or more sources as one list of stored alternatives."""
 
-    def entry_of(hypothesis: Hypothesis, source: Source) -> Alternative:
+    def entry_of(hypothesis: "Hypothesis", source: Source) -> Alternative:
         text = text_of(hypothesis, tokenizer)
         return cast(Alternative, {"text": text, "tokens": hypothesis.tokens, "score": hypothesis.score, **source})
 
@@ -242,17 +241,7 @@ def entries_of(
     return joined_sources([entry_of(hypothesis, source) for hypothesis in nbest] for nbest, source in described)
 
 
-def with_graph(supervision: SupervisionSegment, graph: Part | GraphBatch, tokenizer: Tokenizer) -> SupervisionSegment:
-    """Copy a supervision so that it is trained on a label graph or on one frame graph, over ``tokenizer``'s ids.
-
-    The labels of a graph with a symbol table are looked up by their names.
-    """
-    if isinstance(graph, LabelGraph) and graph.symbols is not None:
-        graph = graph.with_symbols(tokenizer.symbols)
-    return with_field(supervision, tokenizer=tokenizer.fingerprint, graph=graph_to_json(graph))
-
-
-def with_field(supervision: SupervisionSegment, **content: object) -> SupervisionSegment:
+def with_field(supervision: "SupervisionSegment", **content: object) -> "SupervisionSegment":
     """Copy a supervision with these keys of `StoredLabels` in place of its labels. An ``original_text`` stays."""
     custom = supervision.custom or {}
     original = {key: value for key, value in (custom.get(FIELD) or {}).items() if key == "original_text"}
@@ -270,7 +259,7 @@ def _lowest_version(stored: StoredLabels) -> int:
     return 2 if needs_version_2 else 1
 
 
-def field_of(supervision: SupervisionSegment) -> StoredLabels:
+def field_of(supervision: "SupervisionSegment") -> StoredLabels:
     """The supervision's stored labels, checked, or an empty dictionary if it has none."""
     stored = (supervision.custom or {}).get(FIELD)
     if stored is None:
@@ -287,18 +276,18 @@ def field_of(supervision: SupervisionSegment) -> StoredLabels:
     return cast(StoredLabels, stored)
 
 
-def alternatives_of(supervision: SupervisionSegment) -> list[Alternative]:
+def alternatives_of(supervision: "SupervisionSegment") -> list[Alternative]:
     """The supervision's stored alternatives, or an empty list. Each has ``text`` and may have a log ``score``."""
     return field_of(supervision).get("alternatives", [])
 
 
-def typed_texts(supervision: SupervisionSegment) -> list[str]:
+def typed_texts(supervision: "SupervisionSegment") -> list[str]:
     """The transcripts that have to be spelled: the alternatives without token ids, or else the text."""
     entries = alternatives_of(supervision) or [{"text": supervision.text or ""}]
     return [entry["text"] for entry in entries if "tokens" not in entry]
 
 
-def is_pseudo(supervision: SupervisionSegment) -> bool:
+def is_pseudo(supervision: "SupervisionSegment") -> bool:
     """Whether models wrote all of the supervision's alternatives. The field is not checked."""
     stored = (supervision.custom or {}).get(FIELD) or {}
     return all(map(is_from_model, stored.get("alternatives") or [{"text": ""}]))
@@ -309,29 +298,3 @@ def confidence_of(entries: Sequence[Alternative]) -> float:
     best = entries[0]
     length = len(best["tokens"] if "tokens" in best else split_units(best["text"]))
     return math.exp(min(best.get("score", 0.0), 0.0) / max(length, 1))
-
-
-def graph_to_json(graph: Part | GraphBatch) -> StoredGraph:
-    """A label graph, or a batch of one frame graph, in the form in which it is stored."""
-    if isinstance(graph, GraphBatch) and (len(graph) != 1 or graph.blank != Tokenizer.blank):
-        raise ValueError(f"a supervision takes one frame graph, made for blank={Tokenizer.blank}")
-    ragged = graph if isinstance(graph, GraphBatch) else as_arcs(graph, "the graph")
-    ragged.check_detached("stored")
-    arcs, finals = LabelGraph(trim(ragged)).to_arcs()
-    # Rows are lists, as they are when read back from JSON.
-    rows = {"arcs": [list(arc) for arc in arcs], "finals": [list(final) for final in finals.items()]}
-    return cast(StoredGraph, {"level": "frame" if isinstance(graph, GraphBatch) else "label", **rows})
-
-
-def graph_from_json(stored: StoredGraph) -> LabelGraph | GraphBatch:
-    """The label graph, or the batch of one frame graph, that `graph_to_json` stored."""
-    try:
-        graph = LabelGraph.from_arcs(stored["arcs"], stored["finals"])
-        level = stored["level"]
-    except (KeyError, TypeError):
-        raise ValueError('its graph needs "level", "arcs" and "finals"') from None
-    if level == "label":
-        return graph
-    if level != "frame" or any(arc[2] is None for arc in stored["arcs"]):
-        raise ValueError('its graph must have the level "label", or "frame" and no epsilons')
-    return GraphBatch.from_frame_arcs(graph.arcs, [Tokenizer.blank])

@@ -9,7 +9,7 @@ from lhotse.cut import Cut
 from gtc_k2.data.manifests.io import name_of, supervision_of
 from gtc_k2.data.sources.timeline import Span
 from gtc_k2.data.transcripts.ids import matched_ids
-from gtc_k2.data.transcripts.readers.lists import supervision_channel
+from gtc_k2.data.transcripts.readers.manifests import supervision_channel
 from gtc_k2.data.transcripts.time_marks import Channel, ctm_id
 from gtc_k2.data.transcripts.timings import recording_offset, timeline_of
 

@@ -7,18 +7,19 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import cast
-
-from lhotse.cut import Cut
+from typing import TYPE_CHECKING, cast
 
 from gtc_k2.data.transcripts.contents import Transcripts, file_id, joined
 from gtc_k2.data.transcripts.files import read_sources
 from gtc_k2.data.transcripts.ids import bare_id
-from gtc_k2.data.transcripts.readers.lists import manifest_sources, of_mapping
+from gtc_k2.data.transcripts.readers.lists import of_mapping
 from gtc_k2.files import AnyPath, ending
 from gtc_k2.graphs.formats.nbest import NBest
 
-SourceInput = AnyPath | Iterable[Cut] | Mapping[str, str | NBest]
+if TYPE_CHECKING:
+    from lhotse.cut import Cut
+
+SourceInput = AnyPath | Iterable["Cut"] | Mapping[str, str | NBest]
 _Input = SourceInput | Transcripts
 
 _NAMED_AFTER_RECORDING = ".srt", ".vtt", ".json"
@@ -124,4 +125,6 @@ def _read(name: str, value: _Input, recordings: Container[str]) -> list[Transcri
         return read_sources(value, file_id(value) if is_recording else None)
     if isinstance(value, Mapping):
         return [of_mapping(name, value)]
-    return manifest_sources(name, ((f"{name}, cut {cut.id}", cut) for cut in cast(Iterable[Cut], value)))
+    from gtc_k2.data.transcripts.readers.manifests import manifest_sources  # which loads Lhotse
+
+    return manifest_sources(name, ((f"{name}, cut {cut.id}", cut) for cut in cast("Iterable[Cut]", value)))

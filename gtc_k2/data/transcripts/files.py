@@ -1,7 +1,7 @@
 """Reads a file or a folder of transcripts, in any format. docs/scoring.md and docs/merging.md describe them.
 
-Manifests, tables and N-best lists need torch and Lhotse, which are slow to import. So their readers are imported
-where they are called, and plain text does without them.
+Manifests and tables need torch and Lhotse, which are slow to import. So their readers are imported where they are
+called, and plain text does without them.
 """
 
 from collections import defaultdict
@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gtc_k2.data.manifests.shar import is_shar
 from gtc_k2.data.transcripts.contents import Transcripts, file_id, joined, of_recording, unique
 from gtc_k2.data.transcripts.formats import id_likeness, is_lhotse_manifest, signed_format, split_trn, text_format
 from gtc_k2.data.transcripts.readers.captions import without_descriptions
@@ -27,7 +28,7 @@ def read_transcripts(path: AnyPath, *, hypotheses: bool = False) -> Transcripts:
     """Read one text for each utterance. With ``hypotheses``, a manifest gives its pseudo-labels, not its original."""
     if _is_manifest(Path(path)):
         from gtc_k2.data.manifests.io import read_items
-        from gtc_k2.data.transcripts.readers.lists import manifest_transcripts
+        from gtc_k2.data.transcripts.readers.manifests import manifest_transcripts
 
         return manifest_transcripts(path, read_items(path, allow_commands=True), hypotheses)  # no audio is read
     first, *others = read_sources(path)
@@ -43,7 +44,7 @@ def read_sources(path: AnyPath, recording: str | None = None) -> list[Transcript
     """
     if _is_manifest(Path(path)):
         from gtc_k2.data.manifests.io import read_items
-        from gtc_k2.data.transcripts.readers.lists import manifest_sources
+        from gtc_k2.data.transcripts.readers.manifests import manifest_sources
 
         return manifest_sources(path, read_items(path, allow_commands=True))
     if Path(path).is_dir():
@@ -114,11 +115,7 @@ def by_name(entries: Iterable[tuple[str, str, str | None]]) -> dict[str, str]:
 
 
 def _is_manifest(path: Path) -> bool:
-    if not path.is_dir():
-        return is_lhotse_manifest(path)
-    from gtc_k2.data.manifests.shar import is_shar
-
-    return is_shar(path)
+    return is_shar(path) if path.is_dir() else is_lhotse_manifest(path)
 
 
 def _folder_sources(folder: Path) -> list[Transcripts]:

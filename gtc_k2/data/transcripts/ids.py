@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS
 from gtc_k2.data.transcripts.time_marks import ctm_id
 
 _OTHER_ENDINGS = {".txt", ".json", ".srt", ".vtt", ".lab", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
@@ -49,8 +50,6 @@ def matched_ids(names: Iterable[str], known: Iterable[str], owner: object) -> di
 
 def _tails(name: str) -> list[str]:
     """An id without its extension, and then without more and more of its leading folders."""
-    from gtc_k2.data.importing.recordings import AUDIO_ENDINGS  # slow to import, and equal ids do without it
-
     # macOS decomposes the accents in the names of files.
     parts = [
         part for part in re.split(r"[/\\]", ctm_id(unicodedata.normalize("NFC", name))) if part not in ("", ".")

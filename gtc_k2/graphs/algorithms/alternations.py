@@ -12,18 +12,18 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import torch
 
 from gtc_k2.graphs.algorithms.slot_alignment import MAX_CELLS
 from gtc_k2.graphs.core.checks import as_list
-from gtc_k2.graphs.core.ragged import splits_of
+from gtc_k2.graphs.core.splits import splits_of
+from gtc_k2.graphs.core.weights import Numbers
 from gtc_k2.native.jit import inlined, kernel
 from gtc_k2.text.markup import STAR, Mark, has_alternations, has_marks, pieces, word_or_wildcard
 from gtc_k2.text.spoken.forms import is_verbalized, with_marks
 from gtc_k2.text.words import is_unspaced, split_units
 
 Piece = int | str | Mark | Mapping[str, float] | tuple[str, Mapping[str, float]]
-Transcript = str | Sequence[Piece] | torch.Tensor | np.ndarray
+Transcript = str | Sequence[Piece] | Numbers
 _Phrases = Sequence[tuple[tuple[Any, ...], float]]  # the tokens and the probability of each
 
 SPACE = " "

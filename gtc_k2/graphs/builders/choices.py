@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.builders.writer import GraphWriter, Part
-from gtc_k2.graphs.core.checks import Scores
 from gtc_k2.graphs.core.labels import FINAL, WILDCARD
 from gtc_k2.graphs.core.ragged import from_arc_list
+from gtc_k2.graphs.core.weights import Scores
 from gtc_k2.graphs.label_graph import LabelGraph, Weight
 
 

@@ -1,8 +1,6 @@
 """Label graphs for transcripts that are incomplete or wrong. docs/supervision.md has their formulas."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,20 +11,6 @@ from gtc_k2.graphs.core.labels import ANY_FRAME, ANY_FRAME_EXCEPT, FINAL, GARBAG
 from gtc_k2.graphs.core.ragged import from_arc_list, take
 from gtc_k2.graphs.core.symbol_table import is_token
 from gtc_k2.graphs.label_graph import LabelGraph, Weight, with_arcs
-from gtc_k2.settings import bounded
-
-
-@dataclass
-class Schedule:
-    """A penalty that moves from ``start`` toward ``end``, covering half of what is left every ``half_life`` steps."""
-
-    start: float = bounded(0.0, -math.inf)
-    end: float = bounded(0.0, -math.inf)
-    half_life: float = bounded(500.0, 1)
-
-    def __call__(self, step: float) -> float:
-        """The penalty at this training step."""
-        return self.end + (self.start - self.end) * 0.5 ** (step / self.half_life)
 
 
 def unknown_ends(label: Part, *, before: bool = True, after: bool = True, penalty: Weight = 0.0) -> LabelGraph:

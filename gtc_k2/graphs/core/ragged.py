@@ -8,29 +8,14 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.core.labels import FINAL
+from gtc_k2.graphs.core.splits import sizes_of as sizes_of
+from gtc_k2.graphs.core.splits import splits_of as splits_of
+from gtc_k2.graphs.core.splits import spread as spread
 from gtc_k2.native.jit import kernel
 
 MAX_BATCH_ARCS = 2**28
 
 Structure = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
-
-
-def splits_of(sizes: Sequence[int] | np.ndarray) -> np.ndarray:
-    """Row splits for rows of these sizes."""
-    splits = np.zeros(len(sizes) + 1, np.int32)
-    np.add.accumulate(sizes, dtype=np.int32, out=splits[1:])
-    return splits
-
-
-def sizes_of(splits: np.ndarray) -> np.ndarray:
-    """The sizes of the rows that have these row splits."""
-    return splits[1:] - splits[:-1]
-
-
-def spread(starts: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """List the members of ranges: each member's range, and the member itself."""
-    rows = np.repeat(np.arange(len(sizes)), sizes)
-    return rows, np.arange(len(rows)) + (starts - splits_of(sizes)[:-1])[rows]
 
 
 def take(scores: torch.Tensor, indexes: np.ndarray) -> torch.Tensor:

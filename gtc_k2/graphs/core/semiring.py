@@ -1,25 +1,41 @@
 """Sums in the log semiring whose gradients stay finite where every term is -inf."""
 
+from typing import TYPE_CHECKING, overload
+
 import numpy as np
-import torch
+
+from gtc_k2.graphs.core.weights import Numbers
+
+if TYPE_CHECKING:
+    import torch
 
 
-def log_sum_by(values: torch.Tensor, groups: np.ndarray, count: int) -> torch.Tensor:
+@overload
+def log_sum_by(values: np.ndarray, groups: np.ndarray, count: int) -> np.ndarray: ...
+@overload
+def log_sum_by(values: "torch.Tensor", groups: np.ndarray, count: int) -> "torch.Tensor": ...
+def log_sum_by(values: Numbers, groups: np.ndarray, count: int) -> Numbers:
     """``logsumexp`` of float64 values within numbered groups."""
+    if isinstance(values, np.ndarray):
+        sums = np.full(count, -np.inf)
+        with np.errstate(invalid="ignore"):
+            np.logaddexp.at(sums, groups, values)
+        return sums
+    import torch
+
+    if not values.requires_grad and values.is_cpu:  # at a tenth of torch's overhead
+        return torch.from_numpy(log_sum_by(values.numpy(), groups, count))
     peaks = np.full(count, -np.inf)
     with np.errstate(invalid="ignore"):
-        if not values.requires_grad and values.is_cpu:  # at a tenth of torch's overhead
-            np.logaddexp.at(peaks, groups, values.numpy())
-            return torch.from_numpy(peaks)
         np.maximum.at(peaks, groups, values.numpy(force=True))
     empty = torch.from_numpy(peaks == -np.inf).to(values.device)
     shift = torch.from_numpy(peaks).to(values).masked_fill(empty, 0.0)
     index = torch.from_numpy(groups.astype(np.int64)).to(values.device)
-    sums = empty.to(values.dtype).index_add(0, index, (values - shift[index]).exp())
-    return (sums.log() + shift).masked_fill(empty, -np.inf)
+    totals = empty.to(values.dtype).index_add(0, index, (values - shift[index]).exp())
+    return (totals.log() + shift).masked_fill(empty, -np.inf)
 
 
-def log_sum(values: torch.Tensor) -> torch.Tensor:
+def log_sum(values: "torch.Tensor") -> "torch.Tensor":
     """``logsumexp`` over the last dimension."""
     empty = values.detach().amax(-1) == -np.inf
     if not empty.any():
@@ -27,7 +43,7 @@ def log_sum(values: torch.Tensor) -> torch.Tensor:
     return values.masked_fill(empty[..., None], 0.0).logsumexp(-1).masked_fill(empty, -np.inf)
 
 
-def log_add(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+def log_add(left: "torch.Tensor", right: "torch.Tensor") -> "torch.Tensor":
     """``logaddexp`` of two tensors."""
     empty = (left == -np.inf) & (right == -np.inf)
-    return torch.logaddexp(left.masked_fill(empty, 0.0), right).masked_fill(empty, -np.inf)
+    return left.masked_fill(empty, 0.0).logaddexp(right).masked_fill(empty, -np.inf)

@@ -11,7 +11,7 @@ import torch
 from lhotse.cut import Cut
 
 from gtc_k2.data.features.audio import samples_of
-from gtc_k2.data.features.augment import AugmentConfig
+from gtc_k2.data.features.config import AugmentConfig
 from gtc_k2.data.features.silence import digital_silence
 from gtc_k2.experiment.checkpoints import load_tensors, save_tensors
 from gtc_k2.inference.recognizer import weights_digest

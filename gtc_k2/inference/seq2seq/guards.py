@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.signal import spectrogram
 
 _LOOP_TOKENS = 16  # people do say "zero zero zero zero", so a loop must be long as well
 _LOOP_REPEATS = 4
@@ -34,6 +33,8 @@ def max_tokens(seconds: float) -> int:
 
 def is_steady(samples: np.ndarray, sample_rate: int) -> bool:
     """Whether the audio is silence, hum or steady noise. Syllables make the power of some band rise and fall."""
+    from scipy.signal import spectrogram  # half a second, which every command with a model would wait for
+
     if np.abs(samples).max() <= _FAINTEST:
         return True
     if len(samples) < _MIN_STEADY_SECONDS * sample_rate:

@@ -11,8 +11,8 @@ from pathlib import Path
 from lhotse.cut import Cut
 
 from gtc_k2.config import Config, SearchConfig
-from gtc_k2.data.importing.folder import files_within
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, recording_of
+from gtc_k2.data.importing.recordings import recording_of
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS, files_within
 from gtc_k2.files import AnyPath, is_manifest
 from gtc_k2.inference.loading import Teacher, load_teacher
 from gtc_k2.inference.pauses import Piece, decoded_pieces, searched_pieces

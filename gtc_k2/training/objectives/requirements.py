@@ -6,11 +6,11 @@ from contextlib import suppress
 from lhotse import SupervisionSegment
 
 from gtc_k2.config import Config
-from gtc_k2.data.dataset import TopologyConfig
 from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import supervision_of
 from gtc_k2.data.manifests.stored_labels import alternatives_of, field_of, typed_texts
+from gtc_k2.data.topology_config import TopologyConfig
 from gtc_k2.engines.wildcards import has_wildcards
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.batch import GraphBatch

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from gtc_k2.data.importing.lists.columns import Row
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS
 
 SEPARATORS = "\t,;|"
 PATH_END = rf'(?:{"|".join(map(re.escape, sorted(AUDIO_ENDINGS)))})"? *([{SEPARATORS}]|$)'

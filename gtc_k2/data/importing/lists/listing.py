@@ -12,8 +12,9 @@ from lhotse.cut import Cut
 
 from gtc_k2.data.importing.lists.columns import Listing, Row
 from gtc_k2.data.importing.lists.times import check_ignored_columns, is_time_like, span_of
-from gtc_k2.data.importing.recordings import AUDIO_ENDINGS, base_folder, recording_of
+from gtc_k2.data.importing.recordings import base_folder, recording_of
 from gtc_k2.data.importing.segments import SIDES, channel_index, read_recordings, segment_cut, usable_cuts
+from gtc_k2.data.importing.walk import AUDIO_ENDINGS
 from gtc_k2.data.manifests.stored_labels import with_alternatives
 
 logger = logging.getLogger(__name__)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from gtc_k2.data.importing.walk import files_within
 from gtc_k2.data.transcripts.contents import file_id
 from gtc_k2.files import ending
 
@@ -19,8 +20,6 @@ _UTTERANCE_ID = re.compile(r"(?=.*\d)(?=.*(?:[^\W\d]|\d-\d))\w[\w.-]*\w")
 
 def transcript_files(folder: Path) -> dict[str, Path]:
     """One file for each recording, whose id is the file's path within the folder, without its ending."""
-    from gtc_k2.data.importing.folder import files_within  # slow to import
-
     candidates = [
         path
         for path in files_within(folder, folder)
