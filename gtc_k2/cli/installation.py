@@ -34,7 +34,6 @@ def doctor(device: str, as_json: bool) -> None:
     """
     from gtc_k2.installation.doctor import examine
 
-    click.echo("Checking the engines. The first time, they compile for about half a minute.", err=True)
     findings = examine(device)
     sections = {
         "Versions": [f"{name} {version or 'is not installed'}" for name, version in findings.versions.items()],

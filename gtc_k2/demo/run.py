@@ -1,6 +1,5 @@
 """The steps of ``gtc-k2 demo``: synthesise a corpus, self-train on it, draw a network, and compare with k2."""
 
-import logging
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,8 +15,6 @@ from gtc_k2.reporting.report import REPORT_FILE
 from gtc_k2.reporting.results import results_table
 from gtc_k2.self_training.pipeline import self_train
 
-logger = logging.getLogger(__name__)
-
 
 def run_demo(folder: Path, config_files: Sequence[Path], overrides: Sequence[str]) -> str:
     """Run the demo in ``folder``, and return the summary to print."""
@@ -27,7 +24,6 @@ def run_demo(folder: Path, config_files: Sequence[Path], overrides: Sequence[str
 
     config = load_config([Path(__file__).with_name("demo.yaml"), *config_files], overrides)
     transcribed, untranscribed, test = (make_part(folder / "corpus", part) for part in PARTS)
-    logger.info("The first run pauses for about half a minute in all, to compile the kernels.")
     results = self_train(config, transcribed, untranscribed, test, folder)
     files = f"A confusion network: {_draw_a_network(folder, config)}\nThe report: {folder / REPORT_FILE}"
     paragraphs = [
