@@ -1,7 +1,7 @@
 """Times LF-MMI and the delay penalty, forward and backward, beside a denominator copied for each utterance and k2."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 
@@ -44,7 +44,7 @@ def against_copies(cases: list[tuple[Shape, int]]) -> Iterator[Row]:
         denominator = denominator_for(shape, order)
         work = workload(shape, False)
         numerators = denominator.numerators(work.transcripts())
-        kinds = {"": (work, numerators, numerators)}
+        kinds: dict[str, tuple[Workload, list | gtc.GraphBatch, gtc.GraphBatch]] = {"": (work, numerators, numerators)}
         if (shape, order) == cases[0]:
             networks = denominator.numerators([gtc.confusion_network(*scored) for scored in nbest_lists(work)])
             kinds[", confident"] = workload(shape, True), numerators, numerators
@@ -64,13 +64,15 @@ def against_k2() -> Iterator[Row]:
         segments = torch.stack([order, 0 * order, work.lengths[order]], 1).int()
         return k2.ctc_loss(k2.index_fsa(graphs, order.int()), k2.DenseFsaVec(leaf, segments), **options)
 
+    def k2_mmi(work: Workload, numerators: k2.Fsa, leaf: torch.Tensor) -> torch.Tensor:
+        return k2_loss(work, numerators, leaf, output_beam=8.0) - k2_loss(work, copies, leaf, output_beam=8.0)
+
     denominator = denominator_for(K2_SHAPE, 2)
     copies = denominator.graph[[0] * K2_SHAPE.batch].to_fsa()
     for kind, confident in {"untrained": False, "confident": True}.items():
         work = workload(K2_SHAPE, confident)
         numerators = denominator.numerators(work.transcripts()).to_fsa()
-        numerator, all_paths = (partial(k2_loss, work, fsas, output_beam=8.0) for fsas in (numerators, copies))
-        theirs = step(lambda leaf, a=numerator, b=all_paths: a(leaf) - b(leaf), work.logits.log_softmax(2))
+        theirs = step(partial(k2_mmi, work, numerators), work.logits.log_softmax(2))
         yield Row(f"MMI, 2-gram, {K2_SHAPE}, {kind}", "k2", *quartiles(shared(work, numerators, copies), theirs))
     for shape, kind in (PHONES, "transcripts"), (PIECES, "transcripts"), (PHONES, "20-best networks"):
         work = workload(shape, True)
@@ -85,6 +87,10 @@ def against_k2() -> Iterator[Row]:
 
 def memory() -> str:
     """What one step adds to the resident memory, with the copies, and the seconds to make and lay out the graph."""
+
+    def make_and_run(make: Callable[..., Work], arguments: tuple) -> None:
+        make(*arguments)()
+
     shape = Shape(1, 20, 500, 5)
     start = time.perf_counter()
     denominator = denominator_for(shape, 2)
@@ -94,7 +100,7 @@ def memory() -> str:
     for batch in 2, 8, 32:
         work = workload(shape._replace(batch=batch), False)
         arguments = work, denominator.numerators(work.transcripts()), denominator
-        megabytes = [peak_megabytes(lambda make=make, given=arguments: make(*given)())[0] for make in (shared, copied)]
+        megabytes = [peak_megabytes(partial(make_and_run, make, arguments))[0] for make in (shared, copied)]
         rows.append([f"{denominator}, {batch}x{shape.frames} frames", *megabytes])
     listing = tabulate(rows, ["work", "shared, MB", "copies, MB"], "github", floatfmt=".1f")
     return f"{listing}\nThat denominator took {seconds:.2f} s to estimate, build and lay out."

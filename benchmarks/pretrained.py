@@ -64,7 +64,7 @@ def whisper_systems(name: str) -> Systems:
 
 def ctc_systems(name: str) -> Systems:
     """Greedy search, by gtc-k2 and by transformers' pipeline."""
-    peer = transformers.pipeline("automatic-speech-recognition", name, dtype=torch.float32, device="cpu")
+    peer: Any = transformers.pipeline("automatic-speech-recognition", name, dtype=torch.float32, device="cpu")
     return {
         "gtc-k2, greedy": ours(name, gtc.SearchConfig("greedy")),
         "pipeline, greedy": lambda cuts: {cut.supervisions[0].id: peer(samples(cut))["text"] for cut in cuts},

@@ -8,6 +8,7 @@ from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
+from typing import Any
 
 import click
 import torch
@@ -17,6 +18,8 @@ from workloads import TINY, Shape, Workload, nbest_lists, workload
 
 import gtc_k2 as gtc
 
+k2: Any
+torchaudio: Any
 k2, torchaudio = (find_spec(name) and import_module(name) for name in ("k2", "torchaudio"))
 
 PRUNE_RANGE = 5
@@ -120,7 +123,7 @@ def comparisons(large: bool) -> Iterator[tuple[dict[str, Work], dict[str, Work]]
     for shape in (LARGE_PRUNED if large else PRUNED) if k2 else []:
         work = workload(shape, False)
         networks = [gtc.confusion_network(*scored) for scored in nbest_lists(work)]
-        labels = {f"pruned, {shape}": work.transcripts(), f"pruned 20-best network, {shape}": networks}
+        labels: dict[str, list] = {f"pruned, {shape}": work.transcripts(), f"pruned 20-best network, {shape}": networks}
         peers = {"k2, one transcript": k2_pipeline(work, False), "lean k2, one transcript": k2_pipeline(work, True)}
         yield {name: our_pipeline(work, items) for name, items in labels.items()}, peers
 
