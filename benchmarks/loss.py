@@ -27,6 +27,7 @@ from workloads import (
 
 import gtc_k2 as gtc
 
+SMALL = Shape(6, 90, 32, 20)
 MIDDLE = [Shape(64, 200, 100, 40), CHARACTERS, PIECES, Shape(8, 1500, 256, 250), LONG]
 KINDS = {"untrained": False, "confident": True}
 
@@ -61,11 +62,16 @@ def after_softmax(function: Callable[..., torch.Tensor]) -> Callable[..., torch.
     return lambda logits, *rest: function(logits.log_softmax(2), *rest)
 
 
+def loss_of_lists(log_probs: torch.Tensor, lists: list[Any], lengths: torch.Tensor) -> torch.Tensor:
+    """The loss of N-best lists whose graphs are not built yet."""
+    return gtc.gtc_loss(log_probs, network_graphs(lists), lengths)
+
+
 def against_torch() -> Iterator[Row]:
     """The rows that compare with torch's CTC."""
     theirs = torch.nn.functional.ctc_loss
     ratios = {}
-    for shape in [TINY, *MIDDLE, WIDE]:
+    for shape in [SMALL, TINY, *MIDDLE, WIDE]:
         for kind, confident in KINDS.items():
             work = workload(shape, confident)
             row = compared(f"CTC, {shape}, {kind}", "torch", ctc_step(gtc.ctc_loss, work), ctc_step(theirs, work))
@@ -94,6 +100,10 @@ def against_torch() -> Iterator[Row]:
                 work.logits.log_softmax(2),
             )
             yield Row(f"{name}, {shape}, {kind}", "torch, one transcript", *quartiles(ours, ctc_step(theirs, work)))
+            if scattered:
+                ours = step(partial(loss_of_lists, lists=lists, lengths=work.lengths), work.logits.log_softmax(2))
+                times = quartiles(ours, ctc_step(theirs, work))
+                yield Row(f"{name} with building, {shape}, {kind}", "torch, one transcript", *times)
         work = workload(shape, False)
         yield Row(
             f"building {name}, {shape}",

@@ -15,6 +15,8 @@ import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
+from gtc_k2.native.compiler import HELPER_COMPILER, KERNEL_COMPILER
+
 logger = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -22,6 +24,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Widens an index inside a kernel, so that helpers compile once and loops need no sign extension.
 wide: Callable[[Any], Any] = np.int64
 
+_HELPER_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": HELPER_COMPILER}
 _IMPORT = re.compile(rb"^from (gtc_k2[\w.]*) import", re.MULTILINE)
 
 
@@ -30,7 +33,9 @@ def kernel(function: Function) -> Function:
     # Numba's cache notices changes to the defining file alone, so a kernel would keep running the old
     # code of helpers in other files. The cache's file names follow __qualname__.
     function.__qualname__ += "_" + _source_digest(function.__module__)
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=KERNEL_COMPILER
+    )
     with suppress(RuntimeError):  # neither the install nor the user's cache folder is writable
         compiled.enable_caching()
     return compiled
@@ -39,12 +44,12 @@ def kernel(function: Function) -> Function:
 def helper(function: Function) -> Function:
     """Compile a function that only other compiled functions call."""
     # Unlike njit, this does not compile again for each literal argument.
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(**_HELPER_OPTIONS)(function)
 
 
 def inlined(function: Function) -> Function:
     """A helper for inner loops, which cannot allocate and so needs no atomic reference counts."""
-    return register_jitable(error_model="numpy", no_cfunc_wrapper=True, forceinline=True, _nrt=False)(function)
+    return register_jitable(forceinline=True, _nrt=False, **_HELPER_OPTIONS)(function)
 
 
 class _CompilationNotice(event.Listener):

@@ -17,6 +17,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from gtc_k2.native.borrowing import without_owners
 from gtc_k2.native.openmp import parallel_address
 
 OpenMpTeam = tuple[int, int]  # the address of GOMP_parallel, and the number of threads
@@ -64,23 +65,27 @@ def next_task(typing: Any, counter: Any) -> Any:
 @intrinsic
 def on_team(typing: Any, team: Any, body: Any, arguments: Any) -> Any:
     """Run the helper ``body(*arguments)`` on each thread of an `OpenMpTeam`, and return whether one failed."""
-    function = body.typing_key
+    call = body.get_call_type(typing, tuple(arguments), {})
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        call = types.none(arguments)
-        compiled = context.compile_subroutine(builder, lambda given: function(*given), call, caching=False)
+        convention = context.call_conv
+        # A helper hands its errors up to its caller, which must therefore follow Numba's calling convention.
+        caller = _local_function(builder, convention.get_function_type(types.none, [arguments]))
+        inside = ir.IRBuilder(caller.append_basic_block())
+        (given,) = convention.decode_arguments(inside, [arguments], caller)
+        context.get_function(body, call)(inside, cgutils.unpack_tuple(inside, given))
+        convention.return_native_none(inside)
+
         flag = ir.IntType(32)
         pointer = cgutils.voidptr_t
-        shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [values[2], flag(0)]))
+        views = without_owners(context, builder, arguments, values[2])
+        shared = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [views, flag(0)]))
 
-        task = ir.Function(
-            builder.module, ir.FunctionType(ir.VoidType(), [pointer]), builder.module.get_unique_name("task")
-        )
-        task.linkage = "internal"
+        task = _local_function(builder, ir.FunctionType(ir.VoidType(), [pointer]))
         inside = ir.IRBuilder(task.append_basic_block())
         seen = inside.bitcast(task.args[0], shared.type)
         given = inside.load(cgutils.gep_inbounds(inside, seen, 0, 0))
-        status, _ = context.call_internal_no_propagate(inside, compiled.fndesc, call, [given])
+        status, _ = convention.call_function(inside, caller, types.none, [arguments], [given])
         with inside.if_then(status.is_error):
             inside.store(flag(1), cgutils.gep_inbounds(inside, seen, 0, 1))
         inside.ret_void()
@@ -98,3 +103,9 @@ def on_team(typing: Any, team: Any, body: Any, arguments: Any) -> Any:
         return builder.icmp_signed("!=", builder.load(cgutils.gep_inbounds(builder, shared, 0, 1)), flag(0))
 
     return types.boolean(team, body, arguments), generate
+
+
+def _local_function(builder: Any, kind: Any) -> Any:
+    function = ir.Function(builder.module, kind, builder.module.get_unique_name("task"))
+    function.linkage = "internal"
+    return function

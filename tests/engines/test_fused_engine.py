@@ -53,6 +53,42 @@ def test_a_long_cyclic_graph_with_junctions():
     assert_close(gradient[0, :, 1:], -values[0, :, 1:].softmax(1), 1e-6)
 
 
+@pytest.mark.parametrize("distinct", [15, 16, 31, 32, 47, 48, 63, 64, 100])
+def test_each_size_of_the_table_of_emissions(distinct):
+    """Short tables are read through registers, in steps of 16 classes with the blank."""
+    labels = [(torch.randperm(2 * distinct) % distinct + 1).tolist()]
+    log_probs = scores(1, 5 * distinct, 101)
+    actual = with_gradient(gtc.gtc_loss(log_probs, labels, reduction="none"), log_probs)
+    for ours, theirs in zip(actual, torch_ctc(log_probs, labels, [5 * distinct]), strict=True):
+        assert_close(ours, theirs)
+
+
+def test_an_item_does_not_depend_on_the_work_space_that_others_left():
+    log_probs, lengths = scores(5, 120, 40, 8), [120, 100, 90, 50, 20]
+    labels = [torch.randint(1, 40, (count,)).tolist() for count in (30, 5, 40, 22, 1)]
+    together = with_gradient(gtc.gtc_loss(log_probs, labels, lengths), log_probs)[1]
+    for item in range(5):
+        alone = log_probs[item : item + 1].detach().requires_grad_()
+        gradient = with_gradient(gtc.gtc_loss(alone, [labels[item]], [lengths[item]]), alone)[1]
+        assert torch.equal(gradient[0], together[item])
+
+
+def test_a_processor_without_avx512():
+    code = """
+import gc, torch, gtc_k2 as gtc
+from gtc_k2.native.full_width import LANES
+torch.manual_seed(0)
+logits, targets = torch.randn(700, 2, 45, requires_grad=True), torch.randint(1, 45, (2, 90))
+losses = [
+    gtc.ctc_loss(logits, targets, [700, 150], [90, 40], reduction="sum", from_logits=True),
+    torch.nn.functional.ctc_loss(logits.double().log_softmax(2), targets, [700, 150], [90, 40], reduction="sum"),
+]
+torch.testing.assert_close(losses[0], losses[1].float())
+torch.testing.assert_close(*(torch.autograd.grad(loss, logits)[0] for loss in losses))
+print(LANES, gc.isenabled())"""
+    assert python(code, NUMBA_CPU_NAME="generic") == "8 True"
+
+
 def test_logits_pass_gradcheck():
     logits = torch.randn(2, 5, 11, dtype=torch.float64, requires_grad=True)
     assert torch.autograd.gradcheck(

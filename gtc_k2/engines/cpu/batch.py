@@ -9,8 +9,8 @@ import torch
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.graphs.core.traversal import full, group_by
+from gtc_k2.native.full_width import LANES
 from gtc_k2.native.jit import helper, kernel
-from gtc_k2.native.simd import LANES
 
 _COST_RANKS = 64
 

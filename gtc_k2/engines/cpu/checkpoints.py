@@ -13,8 +13,8 @@ import numpy as np
 from gtc_k2.engines.cpu.batch import Frames
 from gtc_k2.engines.cpu.layout import Layout, last_steps_toward
 from gtc_k2.graphs.core.traversal import full
+from gtc_k2.native.full_width import LANES, load, store
 from gtc_k2.native.jit import helper, inlined
-from gtc_k2.native.simd import LANES, load, store
 
 KEEP_ALL = -1
 KEEP_TWO = 1

@@ -19,8 +19,9 @@ from gtc_k2.engines.cpu.layout import Layout, lay_out_item
 from gtc_k2.engines.cpu.softmax import log_normaliser
 from gtc_k2.engines.cpu.sweeps import LN2, Posteriors, split_weights, sweep_backward, sweep_forward
 from gtc_k2.graphs.core.traversal import full
+from gtc_k2.native.borrowing import borrowed
+from gtc_k2.native.full_width import LANES, aligned_empty, aligned_zeros, store
 from gtc_k2.native.jit import helper, kernel
-from gtc_k2.native.simd import LANES
 from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 # Float32 exponents are whole numbers up to 2 ** 24; this leaves room for what rounding adds beyond.
@@ -74,6 +75,8 @@ def _score_items(
     """Fill in the results of ``items``."""
     totals, needs_float64, posteriors, arc_counts, normalisers = results
     columns = full(scores.classes, 0)
+    # Mantissas must be finite even where no sweep writes them. An earlier item's are, so they are not cleared again.
+    mantissas = exponents = aligned_zeros(0, scores.values)
     while True:
         task = next_task(counter)
         if task >= len(items):
@@ -100,9 +103,15 @@ def _score_items(
             continue
         layout = lay_out_item(graphs, plan, item, columns)
         utterance = Utterance(layout, split_weights(layout, arc_weights, frames.scores), frames)
-        in_arc_counts = np.zeros(LANES * len(layout.group_sources) if len(arc_counts) else 0, frames.scores.dtype)
+        in_arc_counts = aligned_zeros(LANES * len(layout.group_sources) if len(arc_counts) else 0, frames.scores)
+        nodes = len(layout.node_states)
+        span = max(32, int(math.sqrt(steps))) if options.backward and nodes * steps > options.max_whole else steps
+        size = nodes * (span + 1 if options.backward else 2)
+        if size > len(mantissas):
+            mantissas, exponents = aligned_zeros(size, frames.scores), aligned_empty(size, frames.scores)
         item_posteriors = posteriors[plan.posterior_splits[item] : plan.posterior_splits[item + 1]]
-        total, highest = _forward_backward(utterance, item_posteriors, in_arc_counts, options)
+        parts = mantissas, exponents
+        total, highest = _forward_backward(utterance, parts, span, item_posteriors, in_arc_counts, options.backward)
         totals[item] = 0.0 if 0 < total - normaliser <= steps * options.rounding else total - normaliser
         # No value exceeds `ceiling`, and one further below the total than that cannot matter.
         ceiling = steps * (highest + heaviest + math.log(end - first))
@@ -115,28 +124,31 @@ def _score_items(
 
 @helper
 def _forward_backward(
-    utterance: Utterance, frame_posteriors: np.ndarray, in_arc_counts: np.ndarray, options: Options
+    utterance: Utterance,
+    parts: tuple[np.ndarray, np.ndarray],
+    span: int,
+    frame_posteriors: np.ndarray,
+    in_arc_counts: np.ndarray,
+    backward: bool,
 ) -> tuple[float, float]:
-    """One item's total and its highest score. The two arrays are filled as `Posteriors` describes.
+    """One item's total and its highest score. The last two arrays are filled as `Posteriors` describes.
 
-    The sweeps have the recurrences. At the two ends, for ``T`` frames::
+    ``parts`` have room for the ``alpha`` of one ``span``. The sweeps have the recurrences. At the two ends, for
+    ``T`` frames::
 
         alpha[0, start] = 1
         total = log alpha[T + 1, final]
         gamma[T + 1, final] = 1
     """
+    utterance = borrowed(utterance)
+    mantissas, exponents = borrowed(parts)
     layout = utterance.layout
-    dtype = utterance.weights.dtype
     nodes = len(layout.node_states)
     steps = utterance.frames.length + 1
     final_node = layout.final_block * LANES
-    stores_all = options.backward and nodes * steps <= options.max_whole
-    span = steps if stores_all or not options.backward else max(32, int(math.sqrt(steps)))
-    stored_steps = span + 1 if options.backward else 2
-    mantissas = np.zeros(stored_steps * nodes, dtype)  # they must be finite even where no sweep writes them
-    exponents = np.empty(stored_steps * nodes, dtype)
-    for node in range(nodes):
-        exponents[node] = -np.inf
+    stores_all = backward and span >= steps
+    for node in range(0, nodes, LANES):
+        store(exponents, node, -np.inf)
     mantissas[layout.start_node], exponents[layout.start_node] = 1.0, 0.0
 
     alphas = Alphas((mantissas, exponents), 0, KEEP_ALL if stores_all else KEEP_TWO)
@@ -147,10 +159,10 @@ def _forward_backward(
     if exponents[final] == -np.inf:
         return -np.inf, highest
     total = math.log(np.float64(mantissas[final])) + exponents[final] * LN2
-    if not options.backward:
+    if not backward:
         return total, highest
 
-    gamma = np.zeros(2 * nodes, dtype)
+    gamma = aligned_zeros(2 * nodes, mantissas)
     gamma[(steps & 1) * nodes + final_node] = 1.0
     posteriors = Posteriors(gamma, frame_posteriors, in_arc_counts)
     for segment in range(checkpoints.segments - 1, -1, -1):

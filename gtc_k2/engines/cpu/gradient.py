@@ -7,9 +7,12 @@ import numpy as np
 
 from gtc_k2.engines.cpu.batch import Plan, Scores
 from gtc_k2.engines.cpu.softmax import write_softmax
+from gtc_k2.native.full_width import LANES, add_lanes, load
 from gtc_k2.native.jit import helper, kernel
+from gtc_k2.native.simd import lanes_above, prefetch
 from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
+_PREFETCH_FRAMES = 2
 _TASKS = 16  # few, so that threads seldom meet in one huge page, yet enough to even out their shares
 
 
@@ -71,8 +74,11 @@ def _write_frames(
         task = next_task(counter)
         if task >= _TASKS:
             return
-        for index in range(all_frames * task // _TASKS, all_frames * (task + 1) // _TASKS):
-            item, frame = (index % inner, index // inner) if time_major else (index // inner, index % inner)
+        first_index = all_frames * task // _TASKS
+        row, position = first_index // inner, first_index % inner
+        for index in range(first_index, all_frames * (task + 1) // _TASKS):
+            item, frame = (position, row) if time_major else (row, position)
+            row, position = (row + 1, 0) if position + 1 == inner else (row, position + 1)
             has_gradient = frame < lengths[item] and totals[item] != -np.inf
             scale = flat.dtype.type(upstream[min(item, len(upstream) - 1)] * factors[item])
             start = np.uint64(index * classes)
@@ -91,5 +97,9 @@ def _write_frames(
                     flat[start + np.uint64(item_classes[at])] = np.nan
                 continue
             offset = posterior_splits[item] + frame * (end - first) - first
-            for at in range(first, end):
-                flat[start + np.uint64(item_classes[np.uint64(at)])] += scale * posteriors[np.uint64(offset + at)]
+            for block in range(first, end, LANES):
+                prefetch(posteriors, offset + block + _PREFETCH_FRAMES * (end - first))
+                # Most of a frame's posteriors are 0. A scale that is not finite makes them NaN, which counts as above.
+                lanes = lanes_above(load(posteriors, offset + block) * abs(scale), 0.0)
+                if lanes:
+                    add_lanes(posteriors, offset + block, lanes, scale, item_classes, block, flat, index * classes)

@@ -18,8 +18,8 @@ import numpy as np
 
 from gtc_k2.engines.cpu.batch import GraphArrays, Plan, whole_vectors
 from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, group_by, labelled_nodes, one_graph
+from gtc_k2.native.full_width import LANES
 from gtc_k2.native.jit import helper
-from gtc_k2.native.simd import LANES
 
 MIXED = -1
 _CACHE_LINE = 16  # float32 scores
@@ -29,10 +29,10 @@ class Layout(NamedTuple):
     """One graph as nodes, blocks and groups."""
 
     classes: np.ndarray  # by column
-    cache_lines: np.ndarray  # a class from each cache line that those lie in
+    cache_lines: np.ndarray  # a few of those, which lie in the same cache lines as all of them
     no_label: int  # the column after those, whose score is always 0
-    node_columns: np.ndarray  # each node's column, times 2
-    block_columns: np.ndarray  # a block's one column, times 2, or MIXED
+    node_columns: np.ndarray  # each node's column
+    block_columns: np.ndarray  # a block's one column, or MIXED
     final_block: int  # its first node is the final state
     group_splits: np.ndarray  # by block
     group_sources: np.ndarray  # the node that feeds lane 0
@@ -61,10 +61,10 @@ def lay_out_item(graphs: GraphArrays, plan: Plan, item: int, columns: np.ndarray
         pair_splits, pair_labels, columns, no_label
     )
 
-    node_columns = full(len(node_states), 2 * no_label)
+    node_columns = full(len(node_states), no_label)
     for pair in range(pair_splits[states - 1]):
-        node_columns[pair_nodes[pair]] = 2 * columns[pair_labels[pair]]
-    block_columns = full(len(node_states) // LANES, 2 * no_label)
+        node_columns[pair_nodes[pair]] = columns[pair_labels[pair]]
+    block_columns = full(len(node_states) // LANES, no_label)
     for block in range(1, final_block):
         block_columns[block] = node_columns[LANES] if block * LANES < commonest_end else MIXED
 
@@ -118,23 +118,33 @@ def last_steps_toward(layout: Layout, goals: np.ndarray, step: int, most: int) -
 @helper
 def _nearest_by_block(distance: np.ndarray, node_states: np.ndarray) -> np.ndarray:
     """The least distance among each block's states."""
-    nearest = full(len(node_states) // LANES, UNREACHED)
-    for node in range(len(node_states)):
-        if node_states[node] >= 0:
-            nearest[node // LANES] = min(nearest[node // LANES], distance[node_states[node]])
+    nearest = np.empty(len(node_states) // LANES, np.int32)
+    for block in range(len(nearest)):
+        least = UNREACHED
+        for node in range(block * LANES, (block + 1) * LANES):
+            state = node_states[np.uint64(node)]
+            if state >= 0:
+                least = min(least, distance[np.uint64(state)])
+        nearest[block] = least
     return nearest
 
 
 @helper
 def _cache_lines(classes: np.ndarray, all_classes: int) -> np.ndarray:
-    lines = full(all_classes // _CACHE_LINE + 1, -1)
+    """A frame may start anywhere in a line. So a class is left out only between two that are at most a line apart."""
+    lines = full(2 * (all_classes // _CACHE_LINE + 1), -1)  # the lowest and the highest class of each line's length
     for label in classes:
-        lines[label // _CACHE_LINE] = label
+        at = label // _CACHE_LINE * 2
+        if not 0 <= lines[at] <= label:
+            lines[at] = label
+        if label > lines[at + 1]:
+            lines[at + 1] = label
     count = 0
     for label in lines:
-        if label >= 0:
-            lines[count] = label
-            count += 1
+        if label >= 0 and (count == 0 or label != lines[count - 1]):
+            if count < 2 or label - lines[count - 2] > _CACHE_LINE:
+                count += 1
+            lines[count - 1] = label
     return lines[:count]
 
 

@@ -4,21 +4,16 @@ import math
 
 import numpy as np
 
+from gtc_k2.native.full_width import LANES, filled, load, load_some, store, store_some
 from gtc_k2.native.jit import inlined
 from gtc_k2.native.simd import (
-    LANES,
     Lanes,
     any_above,
-    filled,
     lane_maximum,
     lane_sum,
-    load,
-    load_some,
     lowest_power,
     maximum,
     split_exp,
-    store,
-    store_some,
     times_power_of_two,
     where_above,
 )
@@ -31,7 +26,7 @@ def _exp(values: Lanes) -> Lanes:
     """``exp`` of values up to about 0, with exactly 0 for those that underflow."""
     mantissa, exponent = split_exp(values)
     floor = lowest_power(values)
-    return where_above(exponent, floor, times_power_of_two(mantissa, exponent))
+    return where_above(exponent, floor, times_power_of_two(mantissa, maximum(exponent, floor)))
 
 
 @inlined

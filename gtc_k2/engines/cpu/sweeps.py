@@ -14,30 +14,38 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gtc_k2.engines.cpu.batch import Frames
 from gtc_k2.engines.cpu.checkpoints import Alphas, Utterance
 from gtc_k2.engines.cpu.layout import MIXED, Layout
 from gtc_k2.graphs.core.traversal import full
-from gtc_k2.native.jit import helper, inlined, wide
-from gtc_k2.native.simd import (
+from gtc_k2.native.full_width import (
     LANES,
-    Lanes,
-    any_above,
+    PERMUTED,
+    add_lanes,
+    aligned_empty,
+    aligned_zeros,
     filled,
     gather,
     gather_pairs,
+    load,
+    store,
+    store_pairs,
+)
+from gtc_k2.native.jit import helper, inlined, wide
+from gtc_k2.native.simd import (
+    Lanes,
+    any_above,
     lane_maximum,
     lane_sum,
-    load,
+    lanes_above,
     lowest_power,
     maximum,
     multiply_add,
     prefetch,
     split_exp,
     split_exponent,
-    store,
-    store_pairs,
     times_power_of_two,
     where_above,
 )
@@ -61,10 +69,10 @@ def split_weights(layout: Layout, arc_weights: np.ndarray, like: np.ndarray) -> 
     A group has `LANES` mantissas and then its exponents. An in-arc with no edge has the exponent -inf.
     """
     in_arcs = layout.in_arcs
-    weights = np.empty(2 * LANES * len(layout.group_sources), like.dtype)
+    weights = aligned_empty(2 * LANES * len(layout.group_sources), like)
     for group in range(len(layout.group_sources)):
-        for lane in range(LANES):
-            weights[2 * LANES * group + lane], weights[2 * LANES * group + LANES + lane] = 1.0, -np.inf
+        store(weights, 2 * group * LANES, 1.0)
+        store(weights, (2 * group + 1) * LANES, -np.inf)
     for edge in range(len(in_arcs)):
         at = 2 * in_arcs[edge] - in_arcs[edge] % LANES
         score = arc_weights[edge] if edge < len(arc_weights) else 0.0
@@ -93,7 +101,7 @@ def _sum_groups(
     mantissas, exponents = alphas.parts
     peak = filled(weights, -np.inf)
     total = filled(weights, 0.0)
-    floor = lowest_power(weights)
+    floor = lowest_power(peak)
     for group in range(first, first + count):
         power = load(exponents, offset + sources[np.uint64(group)]) + load(weights, (2 * group + 1) * LANES)
         peak = maximum(power, peak)
@@ -135,12 +143,18 @@ def prefetch_frame(frames: Frames, cache_lines: np.ndarray, frame: int) -> None:
 
 
 @inlined
-def _load_emissions(frames: Frames, classes: np.ndarray, start: int, stop: int, emissions: np.ndarray) -> float:
+def _load_emissions(
+    frames: Frames, classes: np.ndarray, last_class: int, start: int, stop: int, emissions: np.ndarray
+) -> float:
     """Fill ``emissions`` with mantissa and exponent pairs. Returns the highest score, or NaN if there is one."""
     scores = frames.scores
-    width = 2 * len(classes) + 2
+    width = 2 * len(classes) + LANES
     highest = filled(scores, 0.0)
     invalid = False
+    # Each frame may lie in a page of its own. Asked for together, their addresses are translated in parallel.
+    for frame in range(start + CHUNK, min(stop + CHUNK, frames.length)):
+        prefetch(scores, frames.first + frame * frames.stride)
+        prefetch(scores, frames.first + frame * frames.stride + last_class)
     for frame in range(start, min(stop, frames.length)):
         for column in range(0, len(classes), LANES):
             values = gather(scores, frames.first + frame * frames.stride, classes, column)
@@ -172,13 +186,14 @@ def sweep_forward(utterance: Utterance, alphas: Alphas, start: int, stop: int, l
     node_columns = layout.node_columns
     block_columns = layout.block_columns
     nodes = len(node_columns)
-    width = 2 * layout.no_label + 2
-    emissions = np.empty(CHUNK * width, weights.dtype)
+    width = 2 * layout.no_label + LANES
+    emissions = aligned_zeros(CHUNK * width + PERMUTED, weights)
     for frame in range(CHUNK):
-        emissions[(frame + 1) * width - 2], emissions[(frame + 1) * width - 1] = 1.0, 0.0
+        emissions[frame * width + 2 * layout.no_label] = 1.0
+    last_class = wide(layout.cache_lines[-1]) if layout.no_label else 0
     highest = 0.0
     for chunk in range(start, stop, CHUNK):
-        chunk_highest = _load_emissions(frames, layout.classes, chunk, min(chunk + CHUNK, stop), emissions)
+        chunk_highest = _load_emissions(frames, layout.classes, last_class, chunk, min(chunk + CHUNK, stop), emissions)
         if not chunk_highest < np.inf:
             return np.nan
         highest = max(highest, chunk_highest)
@@ -200,10 +215,10 @@ def sweep_forward(utterance: Utterance, alphas: Alphas, start: int, stop: int, l
                 total, peak = _incoming(alphas, offset, sources, weights, first, end - first, None)
                 column = block_columns[index]
                 if column == MIXED:
-                    factor, power = gather_pairs(emissions, emitted, node_columns, at)
+                    factor, power = gather_pairs(emissions, emitted, layout.no_label, node_columns, at)
                 else:
-                    factor = filled(emissions, emissions[np.uint64(emitted + column)])
-                    power = filled(emissions, emissions[np.uint64(emitted + column + 1)])
+                    factor = filled(emissions, emissions[np.uint64(emitted + 2 * column)])
+                    power = filled(emissions, emissions[np.uint64(emitted + 2 * column + 1)])
                 mantissa, carry = split_exponent(total * factor)
                 store(mantissas, current + at, mantissa)
                 store(exponents, current + at, peak + power + carry)
@@ -233,9 +248,10 @@ def sweep_backward(
     block_columns = layout.block_columns
     nodes = len(node_columns)
     columns = layout.no_label
-    negligible = times_power_of_two(filled(weights, 1.0), lowest_power(weights))
-    by_column = np.zeros(columns + LANES, weights.dtype)
-    flows = np.empty(len(sources) * LANES, weights.dtype)
+    one = filled(weights, 1.0)
+    negligible = times_power_of_two(one, lowest_power(one))
+    by_column = aligned_zeros(columns + LANES, weights)
+    flows = aligned_empty(len(sources) * LANES, weights)
     # A load that partly overlaps a recent store stalls, so unaligned flows wait in a linked list for each alignment.
     first_waiting = full(LANES, -1)
     next_waiting = np.empty(len(sources), np.int32)
@@ -244,6 +260,7 @@ def sweep_backward(
         current = (step & 1) * nodes
         mass = filled(weights, 0.0)
         commonest_mass = filled(weights, 0.0)
+        waiting_alignments = 0  # a bit for each
         for block in range(nodes // LANES - 2, 0, -1):
             at = block * LANES
             index = np.uint64(block)
@@ -252,7 +269,8 @@ def sweep_backward(
             posterior = load(gamma, current + at)
             if not any_above(posterior, 0.0):
                 continue
-            if not any_above(posterior, negligible):
+            occupied = lanes_above(posterior, negligible)
+            if not occupied:
                 store(gamma, current + at, 0.0)
                 continue
             source_step = step
@@ -260,8 +278,7 @@ def sweep_backward(
                 source_step -= 1
                 mass = mass + posterior
                 if block_columns[index] == MIXED:
-                    for node in range(at, at + LANES):
-                        by_column[np.uint64(node_columns[np.uint64(node)] >> 1)] += gamma[np.uint64(current + node)]
+                    add_lanes(gamma, current + at, occupied, 1.0, node_columns, at, by_column, 0)
                 else:
                     commonest_mass = commonest_mass + posterior
                 posterior = posterior * correction
@@ -270,7 +287,7 @@ def sweep_backward(
             gamma_offset = (source_step & 1) * nodes
             first, end = wide(group_splits[index]), wide(group_splits[np.uint64(block + 1)])
             total, _ = _incoming(alphas, alpha_offset, sources, weights, first, end - first, flows)
-            ratio = where_above(posterior, negligible, posterior / total)
+            ratio = where_above(posterior, negligible, posterior * (one / total))  # so the division waits for no flow
             for group in range(first, end):
                 source = sources[np.uint64(group)]
                 flow = load(flows, group * LANES) * ratio
@@ -281,11 +298,14 @@ def sweep_backward(
                     store(flows, group * LANES, flow)
                     next_waiting[np.uint64(group)] = first_waiting[alignment]
                     first_waiting[alignment] = group
+                    waiting_alignments |= 1 << wide(alignment)
                 if len(in_arc_counts):
                     store(in_arc_counts, group * LANES, load(in_arc_counts, group * LANES) + flow)
-        for lane in range(1, LANES):
-            group = wide(first_waiting[lane])
-            first_waiting[lane] = -1
+        while waiting_alignments:
+            alignment = np.uint64(trailing_zeros(waiting_alignments))
+            waiting_alignments &= waiting_alignments - 1
+            group = wide(first_waiting[alignment])
+            first_waiting[alignment] = -1
             while group >= 0:
                 at = nodes - current + sources[np.uint64(group)]
                 store(gamma, at, load(gamma, at) + load(flows, group * LANES))
@@ -293,7 +313,7 @@ def sweep_backward(
         # Every step's posteriors sum to 1; holding them to that keeps rounding from building up.
         correction = 1.0 / lane_sum(mass)
         if (step - 1) * columns < len(frame_posteriors):
-            by_column[node_columns[LANES] >> 1] += lane_sum(commonest_mass)
+            by_column[node_columns[LANES]] += lane_sum(commonest_mass)
             for column in range(0, columns, LANES):
                 store(frame_posteriors, (step - 1) * columns + column, load(by_column, column) * correction)
                 store(by_column, column, 0.0)

@@ -18,8 +18,9 @@ from gtc_k2.engines.cpu.checkpoints import (
 from gtc_k2.engines.cpu.layout import MIXED, Layout, lay_out_item
 from gtc_k2.engines.cpu.sweeps import prefetch_frame
 from gtc_k2.graphs.core.traversal import full
+from gtc_k2.native.full_width import LANES, filled, gather, load, store
 from gtc_k2.native.jit import helper, inlined, kernel, wide
-from gtc_k2.native.simd import LANES, any_above, as_double, filled, gather, load, maximum, store, store_pairs
+from gtc_k2.native.simd import any_above, as_double, maximum
 from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 _PREFETCH_FRAMES = 4
@@ -131,14 +132,14 @@ def _sweep(utterance: Utterance, alphas: Alphas, start: int, stop: int, last_ste
     block_columns = layout.block_columns
     scores = frames.scores
     nodes = len(node_columns)
-    emissions = np.zeros(2 * layout.no_label + 2)
+    emissions = np.zeros(layout.no_label + 1)
     valid = True
     for step in range(start + 1, stop + 1):
         if step <= frames.length:
             prefetch_frame(frames, layout.cache_lines, step + _PREFETCH_FRAMES)
             for column in range(0, len(classes), LANES):
                 values = as_double(gather(scores, frames.first + (step - 1) * frames.stride, classes, column))
-                store_pairs(emissions, 2 * column, values, values)  # a layout's columns count pairs
+                store(emissions, column, values)
                 valid &= not any_above(values, _LARGEST)
         previous = ((step - 1 - alphas.origin) & alphas.ring) * nodes
         current = ((step - alphas.origin) & alphas.ring) * nodes
@@ -176,7 +177,7 @@ def _best_in_arc(layout: Layout, weights: np.ndarray, alpha: np.ndarray, offset:
         in_arc = group * LANES + lane
         source = layout.group_sources[group] + lane
         if weights[in_arc] > -np.inf:
-            column = layout.node_columns[source] // 2
+            column = layout.node_columns[source]
             label = wide(layout.classes[column]) if column < layout.no_label else 0
             rank = alpha[offset + source] + weights[in_arc], wide(layout.node_states[source]), -label
             if rank > best_rank:

@@ -27,8 +27,9 @@ from gtc_k2.native.jit import helper, inlined, kernel
 GAP = -1
 MAX_CELLS = 2**30
 
-_MATCH, _SKIP, _INSERT = range(3)
+_MATCH, _SKIP, _INSERT = range(3)  # in the order in which they win ties
 _EDIT = 2**32  # a cost is its edits times this, less the votes that it agrees with
+_LARGEST_GUESS = 28  # so that one distant transcript does not make the next one slow, or too large
 _NEAREST_WORDS = 0.5  # the edits between different words with the same letter pairs
 _FARTHEST_WORDS = 1.6  # and between words that share no letter
 
@@ -69,16 +70,18 @@ class _Slots(NamedTuple):
     next_entries: np.ndarray
     tokens: np.ndarray
     votes: np.ndarray
-    votes_by_token: np.ndarray  # work space, all 0 between uses
+    match_costs: np.ndarray  # by token; work space, all `_EDIT` between uses
     spellings: np.ndarray  # by token; empty for ids
 
 
 @helper
 def _empty_slots(slots: int, entry_tokens: np.ndarray, largest_token: int, spellings: np.ndarray) -> _Slots:
     entries = len(entry_tokens)
-    votes_by_token = full(largest_token + 1, 0)
+    match_costs = np.empty(largest_token + 1, np.int64)
+    for token in range(len(match_costs)):
+        match_costs[token] = _EDIT
     return _Slots(
-        full(slots, 0), full(slots, -1), full(entries, -1), entry_tokens, full(entries, 1), votes_by_token, spellings
+        full(slots, 0), full(slots, -1), full(entries, -1), entry_tokens, full(entries, 1), match_costs, spellings
     )
 
 
@@ -115,10 +118,12 @@ def align_to_slots(tokens: np.ndarray, splits: np.ndarray, spellings: np.ndarray
     order = full(0, 0)
     slot_of_token = full(len(tokens), 0)
     skippable, heads, next_entries, _, votes, _, _ = slots
+    distance = 0
     for index in range(count):
-        moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots, index)
+        moves = _cheapest_moves(tokens[splits[index] : splits[index + 1]], order, slots, index, distance)
         if moves[0] < 0:
             return np.empty((0, count), np.int32), index
+        distance = moves[0] if index else 0
         merged = np.empty(len(moves) - 1, np.int32)
         position = splits[index]
         old = 0
@@ -168,7 +173,7 @@ def nearest_distance(transcript: np.ndarray, entry_slots: np.ndarray, entry_toke
             slots.next_entries[entry], slots.heads[slot] = slots.heads[slot], entry
     for slot in range(count):
         order[slot] = slot
-    return _cheapest_moves(transcript, order, slots, 0)[0]
+    return _cheapest_moves(transcript, order, slots, 0, 0)[0]
 
 
 @helper
@@ -180,13 +185,13 @@ def _largest(values: np.ndarray) -> int:
 
 
 @helper
-def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earlier: int) -> np.ndarray:
-    """`_moves_within` a bound that doubles until it is enough."""
+def _cheapest_moves(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earlier: int, guess: int) -> np.ndarray:
+    """`_moves_within` a bound that starts just above a ``guess`` at the distance, and doubles until it is enough."""
     moves = full(0, 0)
-    bound = 2
+    bound = max(min(guess + guess // 4, _LARGEST_GUESS) + 4, len(transcript) - len(order))
     while len(moves) == 0:
-        bound = max(2 * bound, len(transcript) - len(order))
         moves = _moves_within(transcript, order, slots, earlier, bound)
+        bound *= 2
     return moves
 
 
@@ -197,7 +202,7 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earl
     Only cells with at most ``bound`` edits are visited, so similar transcripts take linear time. The result
     is empty if the distance is greater, and the distance is -1 if the table would be too large.
     """
-    skippable, heads, next_entries, tokens, votes, votes_by_token, spellings = slots
+    skippable, heads, next_entries, tokens, votes, match_costs, spellings = slots
     has_words = len(spellings) > 0
     length = len(transcript)
     rows = len(order)
@@ -209,42 +214,42 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earl
     if cells > MAX_CELLS:
         return full(1, -1)
     choices, bases = np.empty(cells, np.int8), np.empty(rows + 1, np.int64)  # choices[bases[row] + tokens used]
-    previous, costs = np.empty(length + 2, np.int64), np.empty(length + 2, np.int64)
+    costs = np.empty(length + 2, np.int64)  # each row takes the place of the one before
     low, high = 0, min(length, bound)
     for consumed in range(high + 1):
-        previous[consumed], choices[consumed] = consumed * _EDIT, _INSERT
+        costs[consumed], choices[consumed] = consumed * _EDIT, _INSERT
     bases[0] = 0
     used = high + 1
     for row in range(1, rows + 1):
         slot = order[row - 1]
         entry = heads[slot]
         while entry >= 0:
-            votes_by_token[tokens[entry]], entry = votes[entry], next_entries[entry]
+            match_costs[tokens[entry]], entry = -votes[entry], next_entries[entry]
         skip_cost = _mean_cost(slots, slot, GAP, earlier) if has_words else (1 - skippable[slot]) * _EDIT
         bases[row] = base = used - low
-        previous[high + 1] = limit + _EDIT
-        cost = costs[low] = previous[low] + skip_cost
+        costs[high + 1] = limit + _EDIT
+        diagonal = costs[low]
+        cost = costs[low] = diagonal + skip_cost
         choices[base + low] = _SKIP
-        consumed = low
-        while consumed < length and (consumed <= high or cost + _EDIT <= limit):
+        consumed = min(high + 1, length)
+        # With a move in the two low bits of its cost, one minimum chooses both, and no branch is mispredicted.
+        for position in range(low, consumed):
+            token = transcript[np.uint64(position)]
+            match_cost = _mean_cost(slots, slot, token, earlier) if has_words else match_costs[np.uint64(token)]
+            cell = np.uint64(position + 1)
+            matched = 4 * (diagonal + match_cost) + _MATCH
+            diagonal = costs[cell]
+            skipped = 4 * (diagonal + skip_cost) + _SKIP
+            best = min(min(matched, skipped), 4 * (cost + _EDIT) + _INSERT)
+            cost = costs[cell] = best >> 2
+            choices[np.uint64(base + position + 1)] = best & 3
+        while consumed < length and cost + _EDIT <= limit:
             consumed += 1
-            cost, choice = cost + _EDIT, _INSERT
-            if consumed <= high + 1:
-                token = transcript[consumed - 1]
-                if has_words:
-                    match_cost = _mean_cost(slots, slot, token, earlier)
-                else:
-                    match_cost = -votes_by_token[token] if votes_by_token[token] else _EDIT
-                skipped = previous[consumed] + skip_cost
-                matched = previous[consumed - 1] + match_cost
-                if skipped <= cost:
-                    cost, choice = skipped, _SKIP
-                if matched <= cost:
-                    cost, choice = matched, _MATCH
-            costs[consumed], choices[base + consumed] = cost, choice
+            cost += _EDIT
+            costs[consumed], choices[base + consumed] = cost, _INSERT
         entry = heads[slot]
         while entry >= 0:
-            votes_by_token[tokens[entry]], entry = 0, next_entries[entry]
+            match_costs[tokens[entry]], entry = _EDIT, next_entries[entry]
         used = base + consumed + 1
         high = consumed
         while low <= high and costs[low] > limit:
@@ -253,10 +258,9 @@ def _moves_within(transcript: np.ndarray, order: np.ndarray, slots: _Slots, earl
             high -= 1
         if low > high:
             return full(0, 0)
-        previous, costs = costs, previous
     if high < length:
         return full(0, 0)
-    moves = full(length + rows + 1, -(-previous[length] // _EDIT))
+    moves = full(length + rows + 1, -(-costs[length] // _EDIT))
     row = rows
     consumed = length
     count = 1

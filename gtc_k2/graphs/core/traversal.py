@@ -103,21 +103,23 @@ def labelled_nodes(
     Returns each arc's node, the splits of the nodes by state, and each node's label.
     """
     arcs = len(labels)
-    buckets = 2
-    while buckets < 2 * arcs:
-        buckets *= 2
     first_entering = full(states, -1)
-    hashed = full(0, -1)
+    others = 0  # arcs whose label is not the first to enter their state
+    for arc in range(arcs):
+        state = np.uint64(destinations[arc])
+        if first_entering[state] < 0:
+            first_entering[state] = arc
+        others += labels[np.uint64(first_entering[state])] != labels[arc]
+    buckets = 2
+    while buckets < 2 * others:
+        buckets *= 2
+    hashed = full(buckets, -1)
     twins = np.empty(arcs, np.int32)  # the first arc with the same destination and label
     splits = full(states + 2, 0)
     for arc in range(arcs):
         state, label = destinations[arc], labels[arc]
-        if first_entering[state] < 0:
-            first_entering[state] = arc
         twin = first_entering[state]
         if labels[twin] != label:
-            if len(hashed) == 0:
-                hashed = full(buckets, -1)
             bucket = ((state * 1000003 + label) * 2654435761 >> 8) & (buckets - 1)
             twin = hashed[bucket]
             while twin >= 0 and (destinations[twin] != state or labels[twin] != label):
