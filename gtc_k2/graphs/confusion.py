@@ -43,6 +43,8 @@ if TYPE_CHECKING:
 
 Token = TypeVar("Token", bound=int | str)  # a token id or a word
 
+_LOWEST_PLAIN_SHARE = -700  # above this log weight, a probability is a normal float64
+
 
 class ConfusionNetwork(Generic[Token]):
     """A confusion network, or sausage: a row of slots, each a distribution over token ids or words.
@@ -170,7 +172,7 @@ class ConfusionNetwork(Generic[Token]):
 
     def to_label_graph(self) -> "LabelGraph":
         """The confusion network as a label graph, in which a skip is an epsilon. Words get a symbol table."""
-        if any(isinstance(symbol, (str, Alternation)) for symbol in self._symbols):
+        if any(issubclass(kind, (str, Alternation)) for kind in {*map(type, self._symbols)}):
             graph, words = self.to_indexed_graph()
             return graph.relabel(dict(enumerate(words)))
         return self._graph(token_ids(self._symbols, "the network"))
@@ -247,11 +249,12 @@ def confusion_network(
     check_prune(prune)
     shares = _log_shares(len(transcripts), scores, scale, weights)
     order = _heaviest_first(shares)
-    ordered = settled([units_of(transcripts[index], f"transcript {index}", characters) for index in order.tolist()])
+    ordered: list[Any] = [transcripts[index] for index in order.tolist()]
+    if characters or not _are_lists_of_ids(ordered):
+        ordered = settled([units_of(transcripts[index], f"transcript {index}", characters) for index in order.tolist()])
     symbols, table = slot_table(ordered, lambda column: f"transcript {order[column]}")
     entries, slots, codes = tally_slots(table)
-    votes = shares[order[np.arange(table.size) % len(order)]]
-    return network_of_entries(symbols, slots, codes, log_sum_by(votes, entries.reshape(-1), len(slots)), prune)
+    return network_of_entries(symbols, slots, codes, _entry_weights(shares[order], entries, len(slots)), prune)
 
 
 def merge_networks(networks: Sequence[ConfusionNetwork], weights: Sequence[float] | None = None) -> ConfusionNetwork:
@@ -328,6 +331,19 @@ def _log_shares(count: int, scores: Scores | None, scale: float, weights: Sequen
     return log_weights(count, added(shares, logs(weights)), 1.0)
 
 
+def _are_lists_of_ids(transcripts: Sequence[Any]) -> bool:
+    """Whether there is nothing to parse, as in a search's N-best lists."""
+    return {*map(type, transcripts)} <= {list} and {*map(type, chain.from_iterable(transcripts))} <= {int}
+
+
+def _entry_weights(shares: Numbers, entries: np.ndarray, count: int) -> Numbers:
+    """The summed shares of each entry's transcripts, as logarithms. ``entries`` is ``[slots, transcripts]``."""
+    if isinstance(shares, np.ndarray) and shares.min() > _LOWEST_PLAIN_SHARE:
+        votes = np.exp(shares)[None].repeat(len(entries), 0)
+        return np.minimum(np.log(np.bincount(entries.reshape(-1), votes.reshape(-1), count)), 0.0)
+    return log_sum_by(shares[np.arange(entries.size) % len(shares)], entries.reshape(-1), count)
+
+
 def _heaviest_first(shares: Numbers) -> np.ndarray:
     """The heaviest transcript lays out the slots, so the result does not depend on the order of a scored list."""
     detached = as_array(shares)
@@ -350,7 +366,8 @@ def encode_tokens(transcripts: Sequence[Sequence[Any]]) -> tuple[list[Any], np.n
     """The distinct tokens, and all tokens end to end as indexes into them; None becomes `GAP`."""
     numbers: dict[Any, int] = defaultdict(count().__next__, {None: GAP})
     codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(transcripts)), np.int32)
-    if any(map(is_tensor, numbers)):  # equal tensors are not equal keys
+    one_of_each_type = dict(zip(map(type, numbers), numbers, strict=True)).values()
+    if any(map(is_tensor, one_of_each_type)):  # equal tensors are not equal keys
         return encode_tokens([[t.item() if is_tensor(t) else t for t in tokens] for tokens in transcripts])
     return list(numbers)[1:], codes
 
