@@ -113,9 +113,9 @@ def gather_pairs(typing: Any, array: Any, base: Any, size: Any, indexes: Any, at
     return operation(two_vectors, array, base, size, indexes, at, lanes=LANES)(emit)
 
 
-def _loaded_pairs(e: Emitter, *arguments: Any) -> tuple[Any, ...]:
+def _loaded_pairs(e: Emitter, array: Any, base: Any, indexes: Any, at: Any) -> tuple[Any, ...]:
     """One load for each lane."""
-    parts = [e.load(address, ir.IntType(64)(0), 2) for address in e.lane_addresses(*arguments, 2)]
+    parts = [e.load(address, ir.IntType(64)(0), 2) for address in e.lane_addresses(array, base, indexes, at, 2)]
     while len(parts) > 2:
         lanes = range(2 * parts[0].type.count)
         parts = [e.shuffle(a, b, lanes) for a, b in zip(parts[::2], parts[1::2], strict=True)]

@@ -106,10 +106,10 @@ def labelled_nodes(
     first_entering = full(states, -1)
     others = 0  # arcs whose label is not the first to enter their state
     for arc in range(arcs):
-        state = np.uint64(destinations[arc])
-        if first_entering[state] < 0:
-            first_entering[state] = arc
-        others += labels[np.uint64(first_entering[state])] != labels[arc]
+        destination = np.uint64(destinations[arc])
+        if first_entering[destination] < 0:
+            first_entering[destination] = arc
+        others += labels[np.uint64(first_entering[destination])] != labels[arc]
     buckets = 2
     while buckets < 2 * others:
         buckets *= 2
