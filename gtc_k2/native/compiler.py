@@ -16,7 +16,7 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.targetconfig import ConfigStack
 
-_TESTED = [(0, 68)]
+_TESTED = [(0, 68, 1)]
 _NEVER_INLINED = 600  # lines of optimised IR, several times what LLVM would inline
 
 
@@ -95,5 +95,5 @@ class _HelperCompiler(_KernelCompiler):
 
 
 KERNEL_COMPILER, HELPER_COMPILER = (
-    (_KernelCompiler, _HelperCompiler) if numba.version_info.short in _TESTED else (Compiler, Compiler)
+    (_KernelCompiler, _HelperCompiler) if numba.version_info.full in _TESTED else (Compiler, Compiler)
 )
