@@ -142,7 +142,7 @@ def test_the_commands_take_long_and_short_audio_together(teacher, take, tmp_path
     ("text", "cause"), [(f"{TEXT} sol", "'sol'"), (f"{TEXT} " * 9, "too few frames")], ids=["word", "length"]
 )
 def test_the_text_is_checked_before_the_model_runs(teacher, take, tmp_path, monkeypatch, text, cause):
-    monkeypatch.delattr(gtc.Recognizer, "frame_outputs")
+    monkeypatch.setattr(gtc.Recognizer, "frame_outputs", None)
     cut = take.map_supervisions(lambda supervision: replace(supervision, text=text))
     CutSet.from_cuts([cut]).to_file(tmp_path / "cuts.jsonl")
     arguments = ["--model", teacher, "--cuts", tmp_path / "cuts.jsonl", "--ctm", tmp_path / "out.ctm"]
