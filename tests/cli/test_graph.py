@@ -124,6 +124,13 @@ def test_the_files_of_a_glob_are_one_source(folder):
     assert [*map(texts_by_source, labels.values())] == [{"base": "re", "a": "fa"}, {"base": "mi"}]
 
 
+def test_lists_that_only_happen_to_be_named_like_recordings_stay_apart(folder):
+    cuts = [segmented(sung(folder, name, "do re"), (f"u{name}", 0, 0.5, None)) for name in "123"]
+    write(folder, {f"{name}.txt": f"u1 do {word}\nu2 mi\nu3 fa\n" for name, word in enumerate(["mi", "re", "re"], 1)})
+    merged = gtc.merge_transcripts(["1.txt", "2.txt", "3.txt"], cuts)
+    assert [cut.supervisions[0].text for cut in merged] == ["do re", "mi", "fa"]
+
+
 def test_workers_who_transcribe_different_parts_do_not_outvote_each_other(folder, talk):
     write(folder, {"a.csv": "id,source,start,end,text\ntalk,a,0,1,do re\ntalk,b,2.5,3,mi\ntalk,c,4.5,6,fa do\n"})
     assert [supervision.text for supervision in merged("a.csv").values()] == ["do re", "mi", "fa do"]

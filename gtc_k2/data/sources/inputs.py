@@ -91,9 +91,11 @@ def _with_globs_joined(values: Sequence[_Input], recordings: Container[str]) -> 
         members = list(group)
         if glob is None or len(set(map(str, members))) == 1:
             inputs += members
-        else:
-            parts = [part for path in map(str, members) for part in read_sources(path, file_id(path))]
-            inputs.append(joined(glob[0] / f"*{glob[1]}", parts))
+            continue
+        parts = [part for path in map(str, members) for part in read_sources(path, file_id(path))]
+        ids = [name for part in parts if not part.is_timed for name in part.texts]
+        # Lists such as 1.txt and 2.txt that share an utterance have the names of recordings only by chance.
+        inputs += members if len(set(ids)) < len(ids) else [joined(glob[0] / f"*{glob[1]}", parts)]
     return inputs
 
 
