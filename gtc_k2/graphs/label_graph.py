@@ -1,16 +1,15 @@
 """Label graphs: which token sequences are allowed, and what each weighs.
 
-The class holds a graph with its outputs and symbols. Its methods hand the arcs to `algorithms` and `queries`.
+The class holds a graph with its outputs and symbols. Its methods hand the work to `arc_lists`, `algorithms` and
+`queries`.
 """
 
 import math
 import operator
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, islice
 from types import ModuleType
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import torch
@@ -20,8 +19,8 @@ from gtc_k2.graphs.algorithms.intersection import intersect
 from gtc_k2.graphs.algorithms.optimization import optimize
 from gtc_k2.graphs.algorithms.ordering import reverse, top_sort, unentered_start
 from gtc_k2.graphs.algorithms.trimming import trim, trim_with_arc_map
+from gtc_k2.graphs.arc_lists import Arc, Finals, as_columns, prefix_tree
 from gtc_k2.graphs.core.arc_maps import follow
-from gtc_k2.graphs.core.checks import checked_weights, log_weights
 from gtc_k2.graphs.core.drawing import draw, listing, notebook_svg
 from gtc_k2.graphs.core.fsa import (
     Fsa,
@@ -63,7 +62,6 @@ NO_OUTPUT = 0
 NEEDS_IDS = "the graph has names and no integer token ids; spell() it, or give it the model's table with with_symbols()"
 
 SideName = Literal["input", "output"]
-Arc: TypeAlias = tuple[int, int, Token | None, Weight] | tuple[int, int, Token | None, Token | None, Weight]
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +117,7 @@ class LabelGraph:
     def from_arcs(
         cls,
         arcs: Iterable[Arc],
-        finals: Mapping[int, Weight] | Iterable[tuple[int, Weight]],
+        finals: Finals,
         *,
         symbols: "AnySymbols | None" = None,
         aux_symbols: "AnySymbols | None" = None,
@@ -133,27 +131,7 @@ class LabelGraph:
             symbols: The table of the tokens.
             aux_symbols: The table of the outputs.
         """
-        rows = list(arcs)
-        width = 5 if rows and len(rows[0]) == 5 else 4
-        for index, arc in enumerate(rows):
-            if len(arc) != width:
-                output = "output, " * (width == 5)
-                raise ValueError(f"arc {index} must be (source, destination, token, {output}log weight), not {arc!r}")
-        sources, destinations, *sides, weights = zip(*rows, strict=True) if rows else [()] * width
-        endings = list(finals.items() if isinstance(finals, Mapping) else finals)
-
-        def owner(row: int) -> str:
-            return f"arc {row}" if row < len(rows) else f"final state {endings[row - len(rows)][0]}"
-
-        encoded = []
-        for tokens, table in zip(sides, (symbols, aux_symbols), strict=False):
-            labels, table = encode(tokens, SymbolTable.of(table), owner)
-            encoded.append(Side(np.append(labels, np.full(len(endings), FINAL)), table))
-        scores = checked_weights([*weights, *(weight for _, weight in endings)], owner)
-        starts = _states([*sources, *(state for state, _ in endings)], owner)
-        ends = _states([*destinations, *[0] * len(endings)], owner)
-        used, numbers = np.unique(np.concatenate([[0], starts, ends]), return_inverse=True)  # gaps cost nothing
-        return from_columns(len(used), numbers[1 : len(starts) + 1], numbers[len(starts) + 1 :], scores, *encoded)
+        return from_columns(*as_columns(arcs, finals, SymbolTable.of(symbols), SymbolTable.of(aux_symbols)))
 
     @classmethod
     def from_nbest(
@@ -168,25 +146,7 @@ class LabelGraph:
 
         A transcript is a list of ids or names, or a string of words.
         """
-        if isinstance(transcripts, str):
-            raise ValueError("expected a list of transcripts, not one string")
-        weights = as_weights(log_weights(len(transcripts), scores, scale))
-        listed = [as_tokens(transcript, f"transcript {index}") for index, transcript in enumerate(transcripts)]
-        limits = [*accumulate(map(len, listed))]
-        tokens, table = encode(
-            [*chain.from_iterable(listed)], SymbolTable.of(symbols), lambda at: f"transcript {bisect_right(limits, at)}"
-        )
-        remaining = iter(tokens.tolist())
-        children: dict[tuple[int, int], int] = {}  # a prefix tree
-        ends = []
-        for transcript in listed:
-            state = 0
-            for token in islice(remaining, len(transcript)):
-                state = children.setdefault((state, token), len(children) + 1)
-            ends.append(state)
-        sources, labels = np.array([*children, *((end, FINAL) for end in ends)]).T
-        arc_weights = torch.cat([weights.new_zeros(len(children)), weights])
-        arcs = from_arc_list(len(children) + 1, sources, np.arange(1, len(labels) + 1), labels, arc_weights)
+        arcs, table = prefix_tree(transcripts, scores, scale, SymbolTable.of(symbols))
         return LabelGraph(arcs, symbols=table)
 
     @classmethod
@@ -546,11 +506,3 @@ def _count(n: int) -> int:
     if operator.index(n) < 0:
         raise ValueError(f"n must be 0 or more, not {n}")
     return operator.index(n)
-
-
-def _states(states: Sequence[int], owner: Callable[[int], str]) -> np.ndarray:
-    numbers = [*map(operator.index, states)]
-    if numbers and not 0 <= min(numbers) <= max(numbers) < 2**63:
-        row = next(row for row, state in enumerate(numbers) if not 0 <= state < 2**63)
-        raise ValueError(f"{owner(row)} has state {numbers[row]}; states are numbered from 0")
-    return np.array(numbers, np.int64)
