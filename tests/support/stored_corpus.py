@@ -1,4 +1,4 @@
-"""The corpus and the commands with which earlier releases made the folders in version_1/. Neither may change."""
+"""The corpus and the commands with which earlier releases made version_1/ and version_2/. Neither may change."""
 
 import json
 
@@ -20,6 +20,22 @@ COMMANDS = {
     "prompts": ["train", "--cuts", "prompts.jsonl", "--exp-dir", "prompts", *SMALL],
     "self-train": ["self-train", *PARTS, "--exp-dir", "self", *SMALL, "tokens.kind=word", SELF_TRAINING],
     "pseudo-label": ["pseudo-label", *TEACHERS, "--cuts", "cuts.jsonl", "--output", "labels.jsonl", *SMALL],
+}
+
+# From 0.3.0 on. Without dropout and masks, every torch takes the same steps.
+STEADY = ["features.filters=6", "workers=0", "threads=1", "max_collapsed_share=1", "tokens.kind=word"]
+STEADY += ["model={width: 6, layers: 0, kernel: 3, halvings: 2, dropout: 0}", "search={nbest: 3, chunk: 3}"]
+STEADY += ["training={steps: 100, save_every: 90, learning_rate: 0.05}", "augment={frequency_masks: 0, time_masks: 0}"]
+DEPTHWISE = [*STEADY, "training={steps: 6, save_every: 3}", "model={kind: depthwise, layers: 2}"]
+RELABELLING = [*STEADY, "training={steps: 12, save_every: 9}", SELF_TRAINING, "self_training.relabellings=1"]
+ON_MERGED = ["train", "--cuts", "merged.jsonl", "--exp-dir"]
+OBJECTIVES = ["--model", "transducer_model.safetensors", "--model", "mmi_model.safetensors"]
+COMMANDS_0_3 = {
+    "transducer": [*ON_MERGED, "transducer", *STEADY, "objective=transducer", "transducer.width=6"],
+    "mmi": [*ON_MERGED, "mmi", "--dev", "cuts.jsonl", *STEADY, "objective=mmi"],
+    "depthwise": [*ON_MERGED, "depthwise", *DEPTHWISE],
+    "self/gtc": ["self-train", *PARTS[:4], "--exp-dir", "self", *RELABELLING],
+    "labels": ["pseudo-label", *OBJECTIVES, "--cuts", "cuts.jsonl", "--output", "labels.jsonl", *STEADY],
 }
 
 
