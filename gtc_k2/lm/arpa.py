@@ -102,12 +102,12 @@ class _ArpaReader:
 
     def read(self) -> NGramModel:
         counts = self._header()
-        trie = NGramTrie(sum(counts))
+        trie = NGramTrie(counts)
         for order, count in enumerate(counts, 1):
             if count == 0 and self._peek() != f"\\{order}-grams:":
                 continue
             self._expect(f"\\{order}-grams:")
-            listed = self._section(trie, order, is_highest=order == len(counts))
+            listed = self._section(trie, order)
             if not self._peek():
                 raise self._error(f"the file is cut short, after {listed:,} of its {count:,} {order}-grams")
             if listed != count:
@@ -139,7 +139,7 @@ class _ArpaReader:
             raise self._unexpected("ngram 1=COUNT")
         return counts
 
-    def _section(self, trie: NGramTrie, order: int, is_highest: bool) -> int:
+    def _section(self, trie: NGramTrie, order: int) -> int:
         """Add the n-grams up to the next heading, and return their number."""
         size = _BLOCK_WORDS // order
         rows = Rows(np.empty(size, np.float32), np.empty(size, np.float32), np.empty((size, order, 2), np.int64))
@@ -150,8 +150,6 @@ class _ArpaReader:
             if is_faulty:
                 raise self._unexpected(f"a log probability, {order} word(s) and perhaps a back-off weight")
             ngrams = self._word_numbers(data, rows.spans[:count].reshape(-1, 2), order).reshape(count, order)
-            if is_highest:  # no history is this long
-                rows.back_offs[:] = 0
             trie.add(ngrams, rows.scores, rows.back_offs)
             listed += count
         return listed

@@ -47,11 +47,14 @@ def cached_model(path: AnyPath, read: Callable[[AnyPath], NGramModel], cache_dir
 
 def _load(entry: Path) -> NGramModel | None:
     """The stored model, or None if it is missing or damaged. Kernels check no bounds, so every byte must be right."""
+    arrays = {}
     try:
-        with safetensors.safe_open(entry, "numpy") as stored:
-            arrays = {name: stored.get_tensor(name) for name in (*NGrams._fields, "vocabulary")}
-            if stored.metadata() != _checksum(entry, arrays):
-                return None
+        for name in *NGrams._fields, "vocabulary":  # an open file keeps what was read in memory, beside the copy
+            with safetensors.safe_open(entry, "numpy") as stored:
+                arrays[name] = stored.get_tensor(name)
+                metadata = stored.metadata()
+        if metadata != _checksum(entry, arrays):
+            return None
     except (OSError, SafetensorError, TypeError, ValueError):
         return None
     with suppress(OSError):

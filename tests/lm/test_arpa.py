@@ -10,6 +10,7 @@ from language_models import arpa_text, backed_off, random_ngrams
 from oracles import graph_weights, sequences
 
 import gtc_k2 as gtc
+from gtc_k2.lm import ngram_trie
 
 SMALL = {("<s>",): (-99, -0.5), ("</s>",): (-0.7, 0), ("a",): (-0.4, -0.2), ("b",): (-0.6, 0), ("a", "b"): (-0.1, 0)}
 
@@ -31,7 +32,8 @@ def test_any_set_of_ngrams_in_any_order_follows_the_back_off_rule(read, seed):
         assert lm.score(words) == pytest.approx(backed_off(ngrams, words), abs=2e-5)
 
 
-def test_a_file_of_many_blocks_whose_contexts_are_all_missing(read):
+def test_a_file_of_many_blocks_whose_contexts_are_all_missing(read, monkeypatch):
+    monkeypatch.setattr(ngram_trie, "_LARGEST_FIRST_SIZE", 100)  # so that the trie has to grow
     rng = random.Random(0)
     words = [f"w{number}" for number in range(40_000)]
     trigrams = [tuple(rng.sample(words, 3)) for _ in range(30_000)]
