@@ -50,8 +50,10 @@ class NGramModel:
 
     def number(self, word: str, allow_unknown: bool = True) -> int | None:
         """The number of ``word``, or else that of the unknown word, if that is allowed and the model has one."""
-        candidates = normalize(word), *(UNKNOWN if allow_unknown else ())
-        return next((self._numbers[known] for known in candidates if known in self._numbers), None)
+        number = self._numbers.get(normalize(word))
+        if number is None and allow_unknown:
+            return next((self._numbers[name] for name in UNKNOWN if name in self._numbers), None)
+        return number
 
     def score(self, words: Sequence[str]) -> float:
         """The log probability of a whole sentence."""

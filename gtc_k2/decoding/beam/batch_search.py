@@ -6,7 +6,7 @@ import numpy as np
 
 from gtc_k2.decoding.beam.prefix_tree import LM_STATE, PARENT, STEP, WORD_NODE, PrefixTree, branch_gain, field
 from gtc_k2.decoding.beam.prefixes import INVALID, Beam, Options, search
-from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.decoding.word_tree import WordTree
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.lm.back_off import END, next_word
 from gtc_k2.lm.intersection import NO_WORD

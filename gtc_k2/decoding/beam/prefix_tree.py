@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.decoding.word_tree import WordTree
 from gtc_k2.lm.back_off import next_word
 from gtc_k2.lm.intersection import NO_WORD
 from gtc_k2.native.jit import helper, inlined, wide

@@ -40,7 +40,7 @@ from gtc_k2.decoding.beam.selection import (
     put,
     tokens_between,
 )
-from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.decoding.word_tree import WordTree
 from gtc_k2.graphs.core.traversal import full
 from gtc_k2.native.jit import helper, inlined, wide
 from gtc_k2.native.log_add import log_add

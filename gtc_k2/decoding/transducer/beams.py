@@ -27,7 +27,7 @@ from gtc_k2.decoding.beam.prefixes import (
     work_space,
 )
 from gtc_k2.decoding.beam.selection import best_token_score
-from gtc_k2.decoding.grammar import WordTree
+from gtc_k2.decoding.word_tree import WordTree
 from gtc_k2.native.jit import helper, inlined, kernel
 
 _NO_EMISSION = -1
