@@ -125,6 +125,14 @@ def test_a_tuned_hugging_face_model_keeps_its_blank_and_its_tokens(folder, symbo
     assert log_probs.mean(0)[:4].tolist() == pytest.approx(means, abs=1e-3)
 
 
+@pytest.mark.pretrained
+def test_a_later_vocabulary_is_refused():
+    path = Path("new_vocabulary/gtc_k2_tokenizer.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    with pytest.raises(ValueError, match=r"gtc_k2_tokenizer\.json has format version 99"):
+        gtc.load_recognizer("new_vocabulary")
+
+
 @pytest.mark.parametrize(
     ("file", "run"),
     [

@@ -8,14 +8,14 @@ import torch
 
 from gtc_k2.config import Config
 from gtc_k2.experiment.process_group import choose_device
-from gtc_k2.files import AnyPath, atomic, write_json
+from gtc_k2.files import AnyPath, atomic
 from gtc_k2.inference.pretrained.blank import choose_blank, emitted_class, remember_blank
 from gtc_k2.inference.pretrained.front_ends import ExtractorFrontEnd, FrozenLayersFrontEnd
 from gtc_k2.inference.pretrained.vocabulary import (
-    TOKENIZER_FILE,
     decoding_tokenizer,
     model_columns,
     replace_output_layer,
+    save_tokenizer,
     saved_tokenizer,
 )
 from gtc_k2.inference.recognizer import Recognizer
@@ -63,7 +63,7 @@ class PretrainedRecognizer(Recognizer):
             for part in (self.network, *self.processors):
                 part.save_pretrained(temporary)
             if self.has_new_vocabulary:
-                write_json(temporary / TOKENIZER_FILE, self.tokenizer.to_json())
+                save_tokenizer(temporary, self.tokenizer)
 
 
 class _Parts(NamedTuple):

@@ -13,23 +13,32 @@ import torch
 from torch import nn
 
 from gtc_k2.errors import UnknownWord
-from gtc_k2.files import write_json
+from gtc_k2.files import check_version, write_json
 from gtc_k2.models.hub import json_file
 from gtc_k2.text.words import split_words
 from gtc_k2.tokenizers.base import WORD_START, Tokenizer
 from gtc_k2.tokenizers.choice import tokenizer_from_json
 from gtc_k2.tokenizers.pretrained import PretrainedTokenizer, import_transformers
 
-TOKENIZER_FILE = "gtc_k2_tokenizer.json"  # in the folder of a model that we gave a new vocabulary
+_TOKENIZER_FILE = "gtc_k2_tokenizer.json"  # in the folder of a model that we gave a new vocabulary
+_VERSION = 1
 _MAX_UNSPELLABLE_SHARE = 0.05
 _MIN_UNSPELLABLE_WORDS = 3  # distinct ones, since a few foreign names are no reason to give up the output layer
 _NEW_WEIGHT_SCALE = 0.1
 
 
+def save_tokenizer(folder: Path, tokenizer: Tokenizer) -> None:
+    """Store a new vocabulary in the folder of its model."""
+    write_json(folder / _TOKENIZER_FILE, {"version": _VERSION, **tokenizer.to_json()})
+
+
 def saved_tokenizer(name: str) -> Tokenizer | None:
     """The tokenizer of a model that has taken a new vocabulary."""
-    stored = json_file(name, TOKENIZER_FILE)
-    return tokenizer_from_json(stored) if stored else None
+    stored = json_file(name, _TOKENIZER_FILE)
+    if not stored:
+        return None
+    check_version(stored.get("version"), _VERSION, f"{name}/{_TOKENIZER_FILE}")
+    return tokenizer_from_json(stored)
 
 
 def unspellable_word(tokenizer: Tokenizer, texts: Iterable[str]) -> str | None:
