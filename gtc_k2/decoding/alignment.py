@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from gtc_k2.decoding.anchored_path import anchored
 from gtc_k2.decoding.hypothesis import invalid_score, search_inputs
 from gtc_k2.engines.choice import choose_path_finder
 from gtc_k2.engines.inputs import Lengths, to_device_of
+from gtc_k2.engines.job import PathFinder
 from gtc_k2.engines.preparation import Graphs, frame_graphs
 from gtc_k2.engines.wildcards import has_wildcards, with_derived_columns
 from gtc_k2.graphs.batch import GraphBatch
@@ -21,6 +23,8 @@ from gtc_k2.graphs.builders.word_graph import WordGraph, Words, written_spans
 from gtc_k2.graphs.core.labels import ANY_FRAME_EXCEPT, RESERVED, WILDCARD, blank_id
 from gtc_k2.graphs.core.ragged import splits_of, spread
 from gtc_k2.native.openmp import fork_safe
+
+MAX_EXACT_TRELLIS = 2**31  # frames times states: 20 minutes in wav2vec2's letters
 
 
 class Span(NamedTuple):
@@ -111,6 +115,23 @@ def align(
     best_paths, scores = choose_path_finder(engine, scores)
     arcs, blank = frame_graphs(graphs, blank, scores)
     batch = arcs if isinstance(arcs, GraphBatch) else GraphBatch.from_fsa(graphs)
+    return _alignments(best_paths, scores, batch, lengths, blank)
+
+
+@fork_safe
+def align_any_length(log_probs: torch.Tensor, graphs: GraphBatch, input_lengths: Lengths) -> list[Alignment]:
+    """`align`, but a batch of one utterance that would take seconds is searched in pieces, between anchors."""
+    scores, lengths = search_inputs(log_probs, input_lengths, None)
+    if len(graphs) != 1 or int(lengths[0]) * int(graphs.state_splits[1]) <= MAX_EXACT_TRELLIS:
+        return align(log_probs, graphs, input_lengths)
+    best_paths, scores = choose_path_finder("auto", scores)
+    _, blank = frame_graphs(graphs, graphs.blank, scores)  # which checks the labels
+    return _alignments(anchored(best_paths, scores, graphs, int(lengths[0])), scores, graphs, lengths, blank)
+
+
+def _alignments(
+    best_paths: PathFinder, scores: torch.Tensor, batch: GraphBatch, lengths: np.ndarray, blank: int | None
+) -> list[Alignment]:
     if has_wildcards(batch):
         extended, columns = with_derived_columns(scores, batch, lengths, blank, False)
         totals, paths = best_paths(extended, replace(batch, labels=columns), lengths)

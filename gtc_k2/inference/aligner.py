@@ -11,7 +11,7 @@ from gtc_k2.data.labeller import Labeller
 from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import name_of, supervision_of, with_supervision
 from gtc_k2.data.transcripts.timings import LEVELS, recording_offset
-from gtc_k2.decoding.alignment import Alignment, Span, align
+from gtc_k2.decoding.alignment import Alignment, Span, align_any_length
 from gtc_k2.errors import TooFewFrames
 from gtc_k2.experiment import derived
 from gtc_k2.graphs.batch import GraphBatch
@@ -51,7 +51,7 @@ def align_utterances(recognizer: Recognizer, utterances: Corpus, config: Config,
         for positions, log_probs, lengths in batches:
             indexes = [usable[position] for position in positions]
             graphs = GraphBatch.join([labels.pop(index) for index in indexes], **topology)
-            for index, alignment in zip(indexes, align(log_probs, graphs, lengths), strict=True):
+            for index, alignment in zip(indexes, align_any_length(log_probs, graphs, lengths), strict=True):
                 with skipped.catching(name_of(aligned[index])):
                     aligned[index] = _with_alignment(aligned[index], alignment, labeller, recognizer)
             skipped.check(len(aligned), config.max_skipped_share)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.segmentation.anchors import find_anchors
+from gtc_k2.decoding.anchors import find_anchors
 from gtc_k2.segmentation.graph import text_graph
 from gtc_k2.segmentation.text import Reading, SpelledText
 from gtc_k2.segmentation.viterbi import FILLER, GARBAGE, banded_path
