@@ -24,23 +24,24 @@ class Scorer:
     grammar: Grammar | None
     classes: int | None = None  # known after the first call
 
-    def __call__(
-        self, items: np.ndarray, frames: np.ndarray | int, contexts: np.ndarray, repeats: int = 1
-    ) -> np.ndarray:
-        """The ``[rows, classes]`` log probabilities at these items' frames. Each context serves ``repeats`` rows."""
+    def __post_init__(self) -> None:
+        self._frames = self.encoded.flatten(0, 1)
+
+    def predict(self, contexts: np.ndarray, rows: np.ndarray | None = None) -> torch.Tensor:
+        """The predictor's output for ``[contexts, context]``, or these ``rows`` of it."""
         predicted = self.predictor(self._tensor(contexts))
-        if isinstance(frames, int):
-            encoded = self.encoded[:, frames].index_select(0, self._tensor(items))
-        else:
-            encoded = self.encoded[self._tensor(items), self._tensor(frames)]
-        logits = self.joiner(encoded, predicted.repeat_interleave(repeats, 0) if repeats > 1 else predicted)
+        return predicted if rows is None else predicted.index_select(0, self._tensor(rows))
+
+    def __call__(self, frames: np.ndarray, predicted: torch.Tensor) -> np.ndarray:
+        """The ``[rows, classes]`` log probabilities at ``frames``, which are numbered through the padded batch."""
+        logits = self.joiner(self._frames.index_select(0, self._tensor(frames)), predicted)
         if self.classes is None:
             self.classes = logits.shape[-1]
             check_blank(self.blank, self.classes)
             if self.grammar is not None:
                 self.grammar.check_tokens(self.classes, self.blank)
-        if logits.shape != (len(items), self.classes):
-            raise ValueError(f"the joiner must return [{len(items)}, classes] logits, not {list(logits.shape)}")
+        if logits.shape != (len(frames), self.classes):
+            raise ValueError(f"the joiner must return [{len(frames)}, classes] logits, not {list(logits.shape)}")
         return logits.log_softmax(1, dtype=torch.float32).cpu().contiguous().numpy()
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:

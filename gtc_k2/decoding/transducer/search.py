@@ -69,7 +69,7 @@ def transducer_search(
     for time in range(frames):
         if not rows:  # the grammar has ended every prefix
             break
-        log_probs = scorer(queries.items[:rows], time, queries.contexts[:rows])
+        log_probs = scorer(queries.items[:rows] * encoded.shape[1] + time, scorer.predict(queries.contexts[:rows]))
         rows = advance(beams, queries, options, words, log_probs, time)
         if rows == INVALID:
             raise invalid_score(int(np.argmax(beams.sizes == INVALID)))
