@@ -4,6 +4,7 @@ Each takes tokens, token lists, confusion networks, label graphs and label-level
 operand is one, and otherwise a `LabelGraph`. Gradients flow back to the operands' scores.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -28,6 +29,8 @@ from gtc_k2.graphs.label_graph import (
     with_arcs,
     with_sides,
 )
+
+logger = logging.getLogger(__name__)
 
 
 def union(*parts: Part) -> "LabelGraph | Fsa":
@@ -94,6 +97,8 @@ def intersection(left: Part, right: Part) -> LabelGraph:
     first, second = _restricted(as_graph(left, "the left side"), as_graph(right, "the right side"), "input")
     inputs, accepted = unify([side_of(first), side_of(_acceptor(second, "the right side"))], allow_missing=True)
     arcs, left_map, _ = intersect(_labelled(first, inputs), _labelled(second, accepted))
+    if arcs.num_arcs == 0:
+        _warn_of_missing_names(side_of(first), side_of(second))
     return with_arcs(LabelGraph(first.arcs, first.aux_labels, inputs.symbols, first.aux_symbols), arcs, left_map)
 
 
@@ -126,10 +131,24 @@ def _compose(left: Part, right: Part, failure: Token | None, blank: int | None) 
             labels=np.where(_failure_arcs(second, failure), FAILURE, right_inputs.labels)
         )
     arcs, left_map, right_map = intersect(_labelled(first, middle), _labelled(second, right_inputs))
+    if arcs.num_arcs == 0:
+        _warn_of_missing_names(side_of(first, "output"), side_of(second), failure)
     inputs = _followed(middle if first.aux_labels is None else side_of(first), left_map)
     outputs = _followed(right_inputs if second.aux_labels is None else side_of(second, "output"), right_map)
     is_acceptor = first.aux_labels is None and second.aux_labels is None
     return with_sides(arcs, inputs, None if is_acceptor else outputs)
+
+
+def _warn_of_missing_names(left: Side, right: Side, failure: Token | None = None) -> None:
+    """Say why a result may be empty. That is no error, but a name outside a given table is most often a slip."""
+    for named, other, owner in ((left, right, "right"), (right, left, "left")):
+        table = other.symbols
+        if named.symbols is None or not named.symbols.is_inferred or table is None or table.is_inferred:
+            continue
+        names = (named.symbols[label] for label in named.used())
+        missing = next((name for name in names if name != failure and table.find(name) is None), None)
+        if missing is not None:
+            logger.warning("the result accepts nothing, and %r is not in the %s side's symbol table", missing, owner)
 
 
 def _failure_arcs(graph: LabelGraph, failure: Token) -> np.ndarray:
