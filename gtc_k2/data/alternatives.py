@@ -49,7 +49,7 @@ def merge_alternatives(
     transcripts = [pieces_of(entry["text"]) for entry in entries]
     symbols = [piece for transcript in transcripts for piece in transcript]
     is_plain = tokenizer.kind != "word" and all(isinstance(symbol, str) for symbol in symbols)
-    if is_plain and any(len(split_units(str(symbol))) > 1 for symbol in symbols):  # a "word" may be a whole sentence
+    if is_plain and any(len(split_units(str(word))) > 1 for word in set(symbols)):  # a "word" may be a whole sentence
         tokens = [tokenizer.encode(" ".join(map(str, words))) for words in transcripts]
         return _of_tokens(tokens, entries, config, is_several)
     if len(entries) == 1:

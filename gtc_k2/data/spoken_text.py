@@ -68,7 +68,9 @@ class TranscriptVerbalizer:
         return [cast(SpokenForm, fitted[key]) for key in keys]
 
     def _is_needed(self, words: Sequence[str]) -> bool:
-        return not all(map(self._stands, words)) if self._config.verbalize is None else self._config.verbalize
+        if self._config.verbalize is not None:
+            return self._config.verbalize
+        return not all(map(self._stands, dict.fromkeys(words)))  # alternatives share most of their words
 
     def _fitted(self, forms: Sequence[SpokenForm | Mark], language: str | None) -> list[SpokenForm | Mark]:
         fit = self._vocabulary.fitted if self._config.verbalize else self._vocabulary.with_written
