@@ -124,11 +124,13 @@ def _as_flac(path: Path, folder: Path, mono: bool) -> Path:
         with open(path, "rb") as file, av.open(file, "r", options=options) as container:
             if not container.streams.audio:
                 raise UnreadableAudio(f"{path} holds no audio")
-            stream = container.streams.audio[0]
-            channels = stream.layout.nb_channels
+            codec = container.streams.audio[0].codec_context
+            if codec is None or not (codec.sample_rate and codec.layout.nb_channels):
+                raise UnreadableAudio(f"{path} cannot be read: its codec is unknown, or its header is damaged")
+            channels = codec.layout.nb_channels
             kept = 1 if mono else channels
-            with atomic(target) as part, soundfile.SoundFile(part, "w", stream.rate, kept, "PCM_16") as flac:
-                for block in _blocks(container, av.AudioResampler("s16", stream.layout, stream.rate)):
+            with atomic(target) as part, soundfile.SoundFile(part, "w", codec.sample_rate, kept, "PCM_16") as flac:
+                for block in _blocks(container, av.AudioResampler("s16", codec.layout, codec.sample_rate)):
                     samples = block.reshape(-1, channels)
                     flac.write(samples if kept == channels else samples.mean(1).round().astype(np.int16))
                 if not flac.frames:
