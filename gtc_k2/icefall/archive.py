@@ -8,13 +8,13 @@ is refused. The records are then read as NumPy arrays, so neither torch nor k2 s
 import io
 import math
 import pickle
+import pickletools
 import zipfile
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gtc_k2.files import AnyPath
-from gtc_k2.graphs.core.ragged import sizes_of
 
 _TENSOR = "torch._utils._rebuild_tensor_v2"
 _RAGGED_TENSOR = "_k2.ragged.RaggedTensor"
@@ -26,6 +26,7 @@ _STORAGES = {
     "torch.DoubleStorage": "<f8",
 }
 _ALLOWED_NAMES = {_TENSOR, _RAGGED_TENSOR, _SYMBOL_TABLE, "collections.OrderedDict", *_STORAGES}
+_MAX_TUPLES = 5000  # a tensor takes five
 
 
 class Ragged(NamedTuple):
@@ -72,11 +73,22 @@ def read_archive(path: AnyPath) -> dict[str, Attribute]:
                 if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
                     raise ValueError("it is compressed")
                 folder = archive.namelist()[0].partition("/")[0]
-                entries = _Unpickler(io.BytesIO(archive.read(f"{folder}/data.pkl"))).load()
+                entries = _unpickled(archive.read(f"{folder}/data.pkl"))
                 return {str(name): _attribute(value, archive, folder) for name, value in entries.items()}
         except Exception as error:  # a damaged pickle can raise nearly anything
             cause = str(error) if type(error) is ValueError else "it is damaged, or is another kind of file"
             raise ValueError(f"{path} is not an FSA that torch.save(fsa.as_dict()) wrote: {cause}") from None
+
+
+def _unpickled(data: bytes) -> Any:
+    """The unpickler allocates for any memo index, and hashes nested tuples by recursion in C, so both are bounded."""
+    tuples = 0
+    for opcode, argument, _ in pickletools.genops(data):
+        tuples += opcode.name.startswith("TUPLE")
+        is_extension = opcode.name.startswith("EXT")  # may give a cached object without asking find_class
+        if tuples > _MAX_TUPLES or is_extension or (opcode.name.endswith("PUT") and int(argument or 0) > len(data)):
+            raise pickle.UnpicklingError
+    return _Unpickler(io.BytesIO(data)).load()
 
 
 def _attribute(value: object, archive: zipfile.ZipFile, folder: str) -> Attribute:
@@ -85,7 +97,8 @@ def _attribute(value: object, archive: zipfile.ZipFile, folder: str) -> Attribut
     if isinstance(value, _Record) and value.name == _SYMBOL_TABLE:
         value = value.state["_id2sym"]
     if type(value) is dict:
-        if not all(isinstance(label, int) and isinstance(name, str) for label, name in value.items()):
+        is_table = all(isinstance(label, int) and label >= 0 and isinstance(name, str) for label, name in value.items())
+        if not is_table:
             raise ValueError("it holds a dictionary that is no symbol table")
         return value
     if isinstance(value, _Record) and value.name == _RAGGED_TENSOR:
@@ -93,7 +106,8 @@ def _attribute(value: object, archive: zipfile.ZipFile, folder: str) -> Attribut
         ragged = Ragged(_array(splits, archive, folder), _array(values, archive, folder))
         if not all(array.dtype == np.int32 and array.ndim == 1 for array in ragged):
             raise ValueError("it has a ragged tensor that is not of int32")
-        if ragged.splits[0] != 0 or ragged.splits[-1] != len(ragged.values) or (sizes_of(ragged.splits) < 0).any():
+        falls = (ragged.splits[1:] < ragged.splits[:-1]).any()  # differences could overflow
+        if ragged.splits[0] != 0 or ragged.splits[-1] != len(ragged.values) or falls:
             raise ValueError("it has a damaged ragged tensor")
         return ragged
     return _array(value, archive, folder)

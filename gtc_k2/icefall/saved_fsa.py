@@ -9,6 +9,7 @@ from gtc_k2.files import AnyPath
 from gtc_k2.graphs.core.fsa import Fsa, import_k2, outside_inference_mode
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs, sizes_of, splits_of
+from gtc_k2.graphs.core.symbols import EPSILON_NAME
 from gtc_k2.icefall.archive import Attribute, Ragged, read_archive
 
 _MAX_STATES_WITHOUT_ARCS = 2**24  # so that a damaged state number cannot ask for gigabytes
@@ -49,6 +50,8 @@ class SavedFsa:
                 per_arc = sizes_of(value.splits) if isinstance(value, Ragged) else value
                 if isinstance(per_arc, np.ndarray) and per_arc.shape[:1] != (len(rows),):
                     raise ValueError(f"its {name} do not fit its {len(rows):,} arcs")
+                if isinstance(value, dict) and name.endswith("_sym") and len(set(value.values())) < len(value):
+                    raise ValueError(f"its {name} has a symbol twice")
         except ValueError as error:
             raise ValueError(f"{path} is not a valid FSA: {error}") from None
         return cls(tensor, rows, attributes)
@@ -75,7 +78,8 @@ class SavedFsa:
                 shape = k2.ragged.create_ragged_shape2(torch.from_numpy(value.splits), None, len(value.values))
                 setattr(fsa, name, k2.RaggedTensor(shape, torch.from_numpy(value.values)))
             elif isinstance(value, dict) and name.endswith("_sym"):
-                setattr(fsa, name, k2.SymbolTable(value, {word: label for label, word in value.items()}))
+                ids = {word: label for label, word in value.items()}
+                setattr(fsa, name, k2.SymbolTable(value, ids, eps=value.get(0, EPSILON_NAME)))  # it may be <blk>
             else:
                 setattr(fsa, name, torch.from_numpy(value) if isinstance(value, np.ndarray) else value)
         return fsa

@@ -144,6 +144,18 @@ def test_a_file_that_names_other_code_is_refused_and_nothing_runs(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.parametrize(
+    "opcodes",
+    [b"r\x00\x00\x00\x01", b")" + b"\x85" * 200_000 + b"Ns"],
+    ids=["a memo index that would take 268 MB", "a key whose hash would overflow the stack"],
+)
+def test_a_pickle_that_would_exhaust_the_unpickler_is_refused(tmp_path, opcodes):
+    with zipfile.ZipFile(tmp_path / "L.pt", "w") as archive:
+        archive.writestr("L/data.pkl", b"\x80\x02}" + opcodes + b".")
+    with pytest.raises(ValueError, match="damaged, or is another kind of file"):
+        SavedFsa.read(tmp_path / "L.pt")
+
+
 @pytest.mark.parametrize("load", [SavedFsa.read, pytest.param(lambda path: gtc.load_fsa(path), marks=pytest.mark.k2)])
 def test_a_damaged_file_is_a_value_error_or_a_valid_fsa(tmp_path, load):
     torch.save(lexicon_transducer(True), tmp_path / "good.pt")
@@ -174,6 +186,7 @@ def test_saved_fsas_load_as_k2_loads_them(tmp_path):
     log_probs[1] = -math.inf
     lattices = gtc.LatticeDecoder(gtc.read_lang(folder)).lattices(log_probs)
     lattices.aux_labels_sym = k2.SymbolTable.from_file(folder / "words.txt")
+    lattices.labels_sym = k2.SymbolTable.from_str("<blk> 0\nAY 1\n")
     torch.save(lattices.as_dict(), tmp_path / "lattices.pt")
     for path in [folder / "L.pt", folder / "HLG.pt", tmp_path / "lattices.pt"]:
         expected = k2.Fsa.from_dict(torch.load(path, weights_only=False))
@@ -181,3 +194,4 @@ def test_saved_fsas_load_as_k2_loads_them(tmp_path):
         assert str(actual.arcs) == str(expected.arcs)
         assert actual.aux_labels.tolist() == expected.aux_labels.tolist()
     assert (actual.aux_labels_sym[2], actual.word_symbols[2], actual.blank) == ("TIE", "TIE", 0)
+    assert actual.labels_sym == expected.labels_sym
