@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from gtc_k2.engines.cuda import tables
-from gtc_k2.engines.cuda.transcripts import Transcripts, write_transcripts
+from gtc_k2.engines.cuda.transcripts import Transcripts, write_sparse_tables, write_transcripts
 from gtc_k2.engines.inputs import to_device_of
 from gtc_k2.engines.shared_graph import SharedGraph
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.core.labels import FINAL, RESERVED
-from gtc_k2.graphs.core.ragged import RaggedArcs, Structure
+from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, sizes_of
 from gtc_k2.native.threads import share_tasks
 
 MAX_NODES = 2**26
@@ -118,21 +118,30 @@ def _lay_out(
     """The headers and the tables, at the start of what ``allocate`` returns for their size in int64."""
     headers = np.zeros((len(graphs), tables.HEADER), np.int64)
     structure = graphs.structure()
-    threads = min(len(graphs), graphs.num_arcs // _ARCS_PER_THREAD)
+
+    def make_room() -> tuple[torch.Tensor, np.ndarray]:
+        nodes, size = tables.place_tables(headers, tables.PLANES if names_arcs else tables.ARCS, classes)
+        _check_nodes(nodes)
+        buffer = allocate(size)
+        return buffer, buffer.numpy().view(np.int32)
+
+    is_written = False
     if isinstance(graphs, Transcripts):
         headers[:, tables.NODES] = graphs.node_counts()
-    else:
+        buffer, words = make_room()
+        write_transcripts(graphs.labels, graphs.blank, headers, words, classes)
+        is_written = True
+    elif sizes_of(graphs.arc_splits).max(initial=0) <= tables.WIDTH:
+        headers[:, tables.NODES] = sizes_of(graphs.state_splits) + 1
+        buffer, words = make_room()
+        is_written = write_sparse_tables(structure, headers, words, classes)
+    if not is_written:
+        threads = min(len(graphs), graphs.num_arcs // _ARCS_PER_THREAD)
         numbering = tables.empty_numbering(len(graphs.arc_splits), graphs.num_arcs)
         share_tasks(tables.number_nodes, threads, structure, numbering, headers)
-    nodes, size = tables.place_tables(headers, tables.PLANES if names_arcs else tables.ARCS, classes)
-    _check_nodes(nodes)
-    buffer = allocate(size)
-    host = buffer.numpy()
-    if isinstance(graphs, Transcripts):
-        write_transcripts(graphs.labels, graphs.blank, headers, host.view(np.int32), classes)
-    else:
-        share_tasks(tables.write_tables, threads, structure, numbering, headers, host.view(np.int32), classes)
-    host[: headers.size] = headers.ravel()
+        buffer, words = make_room()
+        share_tasks(tables.write_tables, threads, structure, numbering, headers, words, classes)
+    words[: 2 * headers.size] = headers.ravel().view(np.int32)
     return buffer
 
 

@@ -161,22 +161,28 @@ def _write_items(
         if item >= len(headers):
             return
         header = headers[item]
-        nodes = header[NODES]
-        planes = words[header[TABLE] : header[CLASSES]]
-        planes[:] = 0
-        planes[LABELS * nodes : FOLLOWING * nodes] = FINAL
         start, stop = state_splits[item], state_splits[item + 1]
         part = Numbering(numbering.in_arcs, numbering.runs, numbering.extents[start:stop])
-        table = planes.reshape(len(planes) // nodes, nodes)
+        table = empty_table(header, words)
         _write_item(arc_splits[start : stop + 1], destinations, labels, part, table)
-        header[COLUMNS] = _write_columns(table, words[header[CLASSES] :], columns)
+        header[COLUMNS] = write_columns(table, words[header[CLASSES] :], columns)
+
+
+@helper
+def empty_table(header: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """An item's ``[planes, nodes]`` within ``words``, cleared of in-arcs and labels."""
+    nodes = header[NODES]
+    planes = words[header[TABLE] : header[CLASSES]]
+    planes[:] = 0
+    planes[LABELS * nodes : FOLLOWING * nodes] = FINAL
+    return planes.reshape(len(planes) // nodes, nodes)
 
 
 @inlined
-def _write_columns(table: np.ndarray, item_classes: np.ndarray, columns: np.ndarray) -> int:
+def write_columns(table: np.ndarray, item_classes: np.ndarray, columns: np.ndarray) -> int:
     """List the classes of a table's labels, and return their number."""
     count = 0
-    for node in range(table.shape[1]):
+    for node in range(np.uint64(table.shape[1])):
         table[NODE_COLUMNS, node], count = column_of(table[LABELS, node], item_classes, count, columns)
     return count
 

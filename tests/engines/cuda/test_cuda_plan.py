@@ -13,6 +13,7 @@ import gtc_k2 as gtc
 from gtc_k2.engines.cuda import plan, tables
 from gtc_k2.engines.cuda.transcripts import Transcripts
 from gtc_k2.graphs.batch import label_arcs
+from gtc_k2.graphs.core.ragged import from_arc_list
 
 LABELS = [gtc.confusion_network([[1, 2, 3], [2, 2], [4]]), [3, 3], []]
 
@@ -28,6 +29,12 @@ def contents(graphs, classes=5, names_arcs=False):
         item_classes = words[header[tables.CLASSES] :][: header[tables.COLUMNS]]
         items.append((header[: tables.TABLE], table.tolist(), item_classes.tolist()))
     return items, None if sent.weights is None else sent.weights.tolist()
+
+
+def frame_graph(arcs):
+    """States 0 to 4, of which the last ends the graph, with these sources, destinations and labels."""
+    columns = np.array([*arcs, (4, 5, -1)]).T
+    return gtc.GraphBatch.from_frame_arcs(from_arc_list(5, *columns, torch.zeros(len(arcs) + 1).double()), [0])
 
 
 @pytest.fixture
@@ -46,6 +53,28 @@ def test_transcripts_get_the_tables_of_their_frame_graphs(blank):
         for _, table, _ in items:  # a node's in-arcs may come in any order
             table[: tables.LABELS] = np.sort(np.reshape(table[: tables.LABELS], (2, tables.WIDTH, -1)), 1).tolist()
     assert direct == general
+
+
+@pytest.mark.parametrize("names_arcs", [False, True])
+@pytest.mark.parametrize(
+    ("last", "is_sparse"),
+    [
+        (gtc.GraphBatch.build([[1, 2, 2]], min_repeats=2), True),
+        (gtc.GraphBatch.build([gtc.LabelGraph.from_arcs([], {})]), True),
+        (frame_graph([(state, 4, 1) for state in range(4)]), True),
+        (frame_graph([(state, 4, 1) for state in range(5)]), False),  # a fifth in-arc
+        (frame_graph([(0, 4, 1), (3, 4, 2)]), False),  # a second label
+        (frame_graph([(0, state, 1) for state in range(5)]), False),  # a fifth leaving arc
+    ],
+)
+def test_sparse_graphs_get_the_same_tables_without_numbering(monkeypatch, last, is_sparse, names_arcs):
+    graphs = gtc.GraphBatch.join([[3, 3, 1], [], last])
+    numberings = Mock(wraps=tables.empty_numbering)
+    monkeypatch.setattr(tables, "empty_numbering", numberings)
+    actual = contents(graphs, names_arcs=names_arcs)
+    assert numberings.called != is_sparse
+    monkeypatch.setattr(plan, "write_sparse_tables", lambda *_: False)
+    assert actual == contents(graphs, names_arcs=names_arcs)
 
 
 def test_a_plan_comes_from_a_worker_and_nothing_is_laid_out_again(layouts):
