@@ -1,5 +1,6 @@
 """Batch specs, and the dataset that turns them into batches, with a cache of features and labels."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +12,6 @@ from gtc_k2.data.features.cut_transforms import CutTransforms
 from gtc_k2.data.manifests.corpus import unpacked
 from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.sampling import BatchPosition
-from gtc_k2.engines.cuda.plan import plan_for_cuda
 from gtc_k2.errors import Unusable
 from gtc_k2.graphs.label_graph import LabelGraph
 
@@ -39,7 +39,7 @@ class TrainingBatches(torch.utils.data.Dataset):
     seed: int
     cache_bytes: int
     transforms: CutTransforms | None = None
-    plans_for_cuda: bool = False
+    plan: Callable[[Batch], Batch] | None = None
 
     def __post_init__(self) -> None:
         self._cache: dict[int, Example] = {}
@@ -61,8 +61,8 @@ class TrainingBatches(torch.utils.data.Dataset):
                     faults.append((name_of(unpacked(packed)), fault))
             seed_step(self.seed, spec.number)
             batch = self.dataset.collated(examples, faults)
-            if self.plans_for_cuda:
-                batch.graphs = plan_for_cuda(batch.graphs)
+            if self.plan is not None and batch.names:
+                batch = self.plan(batch)
         except ValueError as error:
             return error
         return spec.number, spec.position, batch

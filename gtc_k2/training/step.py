@@ -36,7 +36,7 @@ class TrainStep:
     def __init__(self, recognizer: Recognizer, config: Config) -> None:
         self._config = config
         self._model = recognizer.model
-        self._objective = make_objective(recognizer, config)
+        self.objective = make_objective(recognizer, config)
         self._device = recognizer.device
         self._dtype = getattr(torch, config.training.precision)
         self._weights = [weight for weight in self._model.parameters() if weight.requires_grad]
@@ -50,7 +50,7 @@ class TrainStep:
         self._ddp: DistributedDataParallel | None = None
         if process_group().world_size > 1:
             self._ddp = DistributedDataParallel(
-                self._objective,
+                self.objective,
                 process_group=gradient_group(self._device.type),
                 find_unused_parameters=bool(config.model.module or config.model.pretrained),
             )
@@ -91,7 +91,7 @@ class TrainStep:
 
     def _backward(self, batch: Batch, faults: UtteranceErrors) -> list[float]:
         """Add the gradient of the summed finite losses, and return those. The others go into ``faults``."""
-        main, total, lengths = (self._objective if self._ddp is None else self._ddp)(batch)
+        main, total, lengths = (self.objective if self._ddp is None else self._ddp)(batch)
         values = main.tolist()
         if not all(map(math.isfinite, values)):
             for name, value, frames in zip(batch.names, values, lengths.tolist(), strict=True):

@@ -45,6 +45,7 @@ from gtc_k2.training.dev_set import DevSet
 from gtc_k2.training.ema_teacher import EmaTeacher, Relabelling
 from gtc_k2.training.held_out import check_test_set, scorable_corpus
 from gtc_k2.training.loader import BatchSpec, TrainingBatches
+from gtc_k2.training.objectives.planning import planned
 from gtc_k2.training.objectives.requirements import denominator_arpa
 from gtc_k2.training.setup import settled_model
 from gtc_k2.training.step import TrainStep
@@ -232,9 +233,10 @@ class _TrainingRun:
         cache_bytes = config.features.cache_megabytes * 2**20 // max(config.workers, 1)
         workers = config.workers if self.recognizer.front_end.runs_in_workers else 0
         # Without workers, planning is better left to the loss, which does it while the GPU runs the model.
-        plans_for_cuda = workers > 0 and config.objective == "ctc" and self._engine() == "cuda"
+        plans_for_cuda = workers > 0 and self._engine() == "cuda"
+        plan = partial(planned, denominator=self.train_step.objective.denominator) if plans_for_cuda else None
         loader = torch.utils.data.DataLoader(
-            TrainingBatches(self.dataset, config.seed, cache_bytes, self.transforms, plans_for_cuda),
+            TrainingBatches(self.dataset, config.seed, cache_bytes, self.transforms, plan),
             batch_size=None,
             sampler=self._batch_specs(steps, BatchPosition(*progress.place)),
             collate_fn=_unchanged,

@@ -1,11 +1,15 @@
 """What the trainer does on the host, so that a GPU need not wait for it."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
-from tones import TINY, run, uncertain_cuts
+from tones import TINY, assert_identical, run, uncertain_cuts
 
 import gtc_k2 as gtc
 from gtc_k2.data.dataset import Batch
+from gtc_k2.engines import choice
+from gtc_k2.engines.shared_graph import SharedGraph
 from gtc_k2.inference.loading import new_recognizer
 from gtc_k2.training import trainer
 from gtc_k2.training.objectives.losses import Objective
@@ -24,11 +28,14 @@ def test_the_lengths_are_the_models_but_are_not_read_from_its_device(teacher, ki
     assert Objective(recognizer, config)(batch).lengths.equal(expected)
 
 
-def test_workers_plan_the_graphs_for_the_cuda_engine(corpus, tmp_path, monkeypatch):
-    graphs = []
-    ctc = Objective._ctc
-    monkeypatch.setattr(Objective, "_ctc", lambda *arguments: graphs.append(arguments[3].graphs) or ctc(*arguments))
+@pytest.mark.parametrize("objective", ["ctc", "mmi", "transducer"])
+def test_workers_plan_for_the_cuda_engine_and_change_no_weight(corpus, tmp_path, monkeypatch, objective):
+    settings = f"objective={objective}", "model.kind=depthwise", "training={steps: 2, batch_seconds: 3}"
+    expected, _ = run(uncertain_cuts(corpus), tmp_path / "unplanned", *settings)
+    fused = Mock(wraps=choice.ENGINES["fused"])
+    monkeypatch.setitem(choice.ENGINES, "fused", fused)
     monkeypatch.setattr(trainer, "fastest_engine", lambda _: "cuda")
-    run(uncertain_cuts(corpus), tmp_path, "workers=1", "training.steps=2")
-    assert graphs
-    assert all(batch.plan.serves(batch, 99, False) for batch in graphs)
+    assert_identical(run(uncertain_cuts(corpus), tmp_path / "planned", *settings, "workers=1")[0], expected)
+    graphs = [call.args[1].graphs for call in fused.call_args_list if not isinstance(call.args[1].graphs, SharedGraph)]
+    assert len(graphs) == 4  # each step has a second loss, on the middle layer or on the encoder
+    assert all(batch.plan.serves(batch, 99, bool(batch.scores.any())) for batch in graphs)

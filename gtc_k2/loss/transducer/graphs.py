@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from gtc_k2.engines.cuda.plan import plan_for_cuda
 from gtc_k2.graphs.algorithms.epsilon import remove_epsilons
 from gtc_k2.graphs.algorithms.trimming import trim
 from gtc_k2.graphs.batch import GraphBatch, Labels, label_arcs
+from gtc_k2.graphs.core.arc_maps import take_or_zero
 from gtc_k2.graphs.core.drawing import draw
 from gtc_k2.graphs.core.labels import RESERVED
 from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, concatenate, sizes_of
@@ -18,7 +20,7 @@ from gtc_k2.graphs.core.symbols import Symbols
 from gtc_k2.graphs.core.traversal import UNREACHED
 from gtc_k2.graphs.label_graph import LabelGraph
 from gtc_k2.loss.transducer.contexts import as_trees, depths_of, last_tokens, leaf_sequences, state_items, with_contexts
-from gtc_k2.loss.transducer.topology import FrameGraphs, frame_graphs, tokens_per_frame, with_blank_loops
+from gtc_k2.loss.transducer.topology import Columns, FrameGraphs, frame_graphs, tokens_per_frame, with_blank_loops
 
 if TYPE_CHECKING:
     import graphviz
@@ -121,8 +123,20 @@ class TransducerGraphs:
         return torch.where(steps == UNREACHED, steps, (steps + most - 1) // most)
 
 
-def frame_graphs_of(graphs: TransducerGraphs, topology: str, rows: int = 0) -> FrameGraphs:
-    """The frame graphs for a joiner with ``rows`` states. They are kept, since a pruned step has two losses."""
+def weighted_frame_graphs(graphs: TransducerGraphs, topology: str, rows: int = 0) -> tuple[GraphBatch, Columns]:
+    """What an engine sweeps for a joiner with ``rows`` states, with the graphs' present weights, and its columns."""
+    structure, origins, columns, plan = _frame_graphs_of(graphs, topology, rows)
+    return GraphBatch(*structure, take_or_zero(graphs.arcs.scores, origins), origins, None, plan=plan), columns
+
+
+def keep_cuda_plan(graphs: TransducerGraphs, topology: str) -> None:
+    """`plan_for_cuda` for the losses of this topology. The graphs keep the plan, also when they are pickled."""
+    plan = plan_for_cuda(weighted_frame_graphs(graphs, topology)[0]).plan
+    graphs._frame_graphs[topology, graphs.contexts.shape[1]] = _frame_graphs_of(graphs, topology)._replace(plan=plan)
+
+
+def _frame_graphs_of(graphs: TransducerGraphs, topology: str, rows: int = 0) -> FrameGraphs:
+    """They are kept, since a pruned step has two losses."""
     key = topology, max(rows, graphs.contexts.shape[1])
     if key not in graphs._frame_graphs:
         graphs._frame_graphs[key] = frame_graphs(graphs.arcs, graphs.blank, *key)
@@ -132,7 +146,7 @@ def frame_graphs_of(graphs: TransducerGraphs, topology: str, rows: int = 0) -> F
 def one_symbol_per_arc(graphs: TransducerGraphs, topology: str) -> Structure:
     """The topology's moves, without skew. Frame state ``f`` is in state ``f % states``; its first arc is a blank."""
     if topology == "ctc":
-        return frame_graphs_of(graphs, topology).structure
+        return _frame_graphs_of(graphs, topology).structure
     return with_blank_loops(graphs.arcs, graphs.blank)
 
 

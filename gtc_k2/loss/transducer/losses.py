@@ -8,11 +8,9 @@ import torch
 from gtc_k2.engines.choice import choose_engine
 from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, to_device_of
 from gtc_k2.engines.job import Job
-from gtc_k2.graphs.core.arc_maps import take_or_zero
-from gtc_k2.graphs.core.ragged import RaggedArcs
 from gtc_k2.loss.eager import eager
 from gtc_k2.loss.gtc import check_reduction
-from gtc_k2.loss.transducer.graphs import TransducerGraphs, frame_graphs_of
+from gtc_k2.loss.transducer.graphs import TransducerGraphs, weighted_frame_graphs
 from gtc_k2.loss.transducer.pruning import checked_ranges
 from gtc_k2.loss.transducer.scores import Gathering, column_scores
 from gtc_k2.loss.transducer.topology import Columns
@@ -50,7 +48,7 @@ def transducer_loss(
     check_graphs(graphs, len(logits), logits.shape[3])
     states = graphs.contexts.shape[1]
     if ranges is not None:
-        ranges = checked_ranges(ranges, len(logits), logits.shape[1], states).to(logits.device)
+        ranges = to_device_of(logits, checked_ranges(ranges, len(logits), logits.shape[1], states))
     rows = states if ranges is None else ranges.shape[2]
     if logits.shape[2] != rows:
         owner = "the graphs have" if ranges is None else "ranges has"
@@ -90,8 +88,7 @@ def plan_job(
 ) -> tuple[Job, Columns]:
     """What an engine needs beside the scores, and the columns of those for a joiner with ``rows`` states."""
     check_reduction(reduction)
-    structure, origins, columns = frame_graphs_of(graphs, topology, rows)
-    arcs = RaggedArcs(*structure, take_or_zero(graphs.arcs.scores, origins))
+    arcs, columns = weighted_frame_graphs(graphs, topology, rows)
     factors = np.full(len(lengths), -1 / max(len(lengths), 1) if reduction == "mean" else -1.0)
     return Job(arcs, lengths + columns.extra_steps, factors, reduction != "none", zero_infinity), columns
 

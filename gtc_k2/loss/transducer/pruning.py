@@ -26,26 +26,29 @@ def prune_joiner_inputs(am: torch.Tensor, lm: torch.Tensor, ranges: torch.Tensor
     if am.ndim != 3 or lm.ndim != 3 or len(am) != len(lm):
         raise ValueError(f"am and lm must be [batch, frames or states, dim], not {list(am.shape)} and {list(lm.shape)}")
     batch, states, _ = lm.shape
-    ranges = checked_ranges(ranges, batch, am.shape[1], states).to(lm.device)
-    rows = ranges + states * torch.arange(batch, device=lm.device)[:, None, None]
-    lm_pruned = lm.flatten(0, 1).index_select(0, rows.flatten()).unflatten(0, ranges.shape)
+    rows = checked_ranges(ranges, batch, am.shape[1], states) + states * np.arange(batch)[:, None, None]
+    lm_pruned = lm.flatten(0, 1).index_select(0, to_device_of(lm, rows.ravel())).view(*rows.shape, lm.shape[2])
     return am[:, :, None].expand(-1, -1, ranges.shape[2], -1), lm_pruned
 
 
-def checked_ranges(ranges: torch.Tensor, batch: int, frames: int, states: int) -> torch.Tensor:
+def checked_ranges(ranges: torch.Tensor, batch: int, frames: int, states: int) -> np.ndarray:
     """A copy of ``ranges`` in int64, if each frame has ascending states."""
     shape = list(getattr(ranges, "shape", []))
     if not torch.is_tensor(ranges) or ranges.is_floating_point() or shape[:-1] != [batch, frames] or not shape[2]:
         raise ValueError(f"ranges must be an integer tensor of [{batch}, {frames}, prune_range], not {shape}")
-    ranges = ranges.to(torch.int64, copy=True, memory_format=torch.contiguous_format)
-    is_valid = (ranges.diff(dim=2) > 0).all(2) & (ranges[:, :, 0] >= 0) & (ranges[:, :, -1] < states)
-    if not is_valid.all():
-        item, frame = (~is_valid).nonzero()[0].tolist()
+    copy = np.array(ranges.numpy(force=True), np.int64, order="C")
+    flat = copy.ravel()  # NumPy is slow along a short axis
+    is_invalid = (flat < 0) | (flat >= states)
+    is_descending = flat[1:] <= flat[:-1]
+    is_descending[shape[2] - 1 :: shape[2]] = False
+    is_invalid[1:] |= is_descending
+    if is_invalid.any():
+        item, frame, _ = np.unravel_index(is_invalid.argmax(), shape)
         raise ValueError(
-            f"item {item} has the range {ranges[item, frame].tolist()} at frame {frame}; "
+            f"item {item} has the range {copy[item, frame].tolist()} at frame {frame}; "
             f"states must ascend, and go from 0 to {states - 1}"
         )
-    return ranges
+    return copy
 
 
 def best_ranges(

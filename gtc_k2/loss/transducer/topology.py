@@ -21,8 +21,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gtc_k2.graphs.core.labels import FINAL
-from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, check_batch_size, sizes_of, splits_of, spread
-from gtc_k2.loss.transducer.contexts import arc_ends, depths_of, last_tokens, state_items
+from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, check_batch_size, sizes_of, splits_of
+from gtc_k2.loss.transducer.contexts import depths_of, last_tokens, state_items
+from gtc_k2.native.jit import inlined, kernel
 
 FREE = 0
 _AFTER_BLANK, _AFTER_TOKEN, _AFTER_REPEAT = range(3)
@@ -45,6 +46,7 @@ class FrameGraphs(NamedTuple):
     structure: Structure
     origins: np.ndarray  # by frame arc, the arc whose weight it takes, or -1
     columns: Columns
+    plan: object = None  # the CUDA engine's, as in `GraphBatch`
 
 
 def check_topology(topology: str) -> None:
@@ -66,100 +68,168 @@ def frame_graphs(graphs: RaggedArcs, blank: int, topology: str, padded_states: i
     """The frame graphs of `TransducerGraphs.arcs`, with columns for at least ``padded_states`` states."""
     check_topology(topology)
     graphs.check_layout()
-    repeats = topology == "ctc"
-    ways = 3 if repeats else 2
-    items, numbers = state_items(graphs)
-    sources, destinations = arc_ends(graphs)
-    finals = graphs.state_splits[1:] - 1
-    states = np.delete(np.arange(len(items)), finals)
-    is_token = graphs.labels != FINAL
-    skews = depths_of(graphs) if topology == "rnnt" else np.zeros(len(items), np.int32)
-    last = last_tokens(graphs, 1, blank)[:, 0] if repeats else None
-    columns, blank_columns, arc_columns = _columns(graphs, blank, last, skews, padded_states)
+    batch = len(graphs)
+    states = len(graphs.arc_splits) - 1
+    ways = 3 if topology == "ctc" else 2
+    skews = depths_of(graphs) if topology == "rnnt" else np.zeros(states, np.int32)
+    repeated = last_tokens(graphs, 1, blank).ravel() if topology == "ctc" else np.empty(0, np.int64)
 
-    # The frame states of an item are its states once for each way, then those of the free steps, then the final one.
-    free_steps = np.maximum(skews[destinations] - skews[sources] - 1, 0)
-    waits = np.zeros(len(items), np.int64)  # the longest run of free steps into a state, which shorter ones share
-    lengthened = np.flatnonzero(free_steps)
-    np.maximum.at(waits, destinations[lengthened], free_steps[lengthened])
-    check_batch_size(ways * (graphs.num_arcs + 2 * len(states)) + waits.sum())
-    counts = sizes_of(graphs.state_splits) - 1
-    wait_splits = splits_of(waits)
-    state_splits = splits_of(ways * counts + sizes_of(wait_splits[graphs.state_splits]) + 1)
-    by_way = state_splits[items] + numbers + np.arange(ways)[:, None] * counts[items]
-    by_way[:, finals] = state_splits[1:] - 1
-    # With n free steps to go into a state, a path is in frame state wait_ends[state] - n.
-    wait_ends = wait_splits[1:] + (state_splits[:-1] + ways * counts - wait_splits[graphs.state_splits[:-1]])[items]
+    rows = max(padded_states, sizes_of(graphs.state_splits).max(initial=2) - 1)
+    splits = np.empty((batch, rows + 1), np.int64)
+    wait_ends = np.zeros(states, np.int64)
+    waits = _measure(graphs.structure(), ways, skews, splits, wait_ends)
+    most_arcs = ways * (graphs.num_arcs + 2 * states) + waits
+    check_batch_size(most_arcs)
 
-    arc_targets = np.where(free_steps > 0, wait_ends[destinations] - free_steps, by_way[_AFTER_TOKEN, destinations])
-    arc_columns[~is_token & (free_steps > 0)] = FREE
-    waiting, remaining = spread(np.ones_like(waits), waits)
-    wait_states = wait_ends[waiting] - remaining
-    wait_targets = np.where(remaining > 1, wait_states + 1, by_way[_AFTER_TOKEN, waiting])
-    wait_columns = np.where((remaining == 1) & (numbers == counts[items])[waiting], FINAL, FREE)
+    shape = batch, splits[:, -1].max(initial=1)
+    columns = Columns(
+        splits=splits,
+        skews=np.zeros((batch, rows), np.int64),
+        classes=np.full(shape, blank, np.int64),
+        states=np.zeros(shape, np.int64),
+        starts_token=np.zeros(shape, bool),
+        extra_steps=np.zeros(batch, np.int64),
+    )
+    _write_columns(graphs.structure(), skews, repeated, tuple(columns))
 
-    # Each part has frame arcs as sources, destinations, columns, and the arcs whose weights they take, or -1.
-    parts = [(wait_states, wait_targets, wait_columns, np.full(len(waiting), -1))]
-    unweighted = np.full(len(states), -1)
-    for way in range(ways):
-        parts.append((by_way[way, states], by_way[_AFTER_BLANK, states], blank_columns[states], unweighted))
-        arcs = np.arange(graphs.num_arcs)
-        if last is not None and way != _AFTER_BLANK:
-            parts.append((by_way[way, states], by_way[_AFTER_REPEAT, states], blank_columns[states] + 1, unweighted))
-            arcs = np.flatnonzero(graphs.labels != last[sources])  # equal neighbours need a blank between them
-        parts.append((by_way[way, sources[arcs]], arc_targets[arcs], arc_columns[arcs], arcs))
-    frame_sources, targets, labels, origins = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(frame_sources, kind="stable")
-    arc_splits = splits_of(np.bincount(frame_sources, minlength=state_splits[-1]))
-    targets = targets[order] - state_splits[:-1].repeat(sizes_of(arc_splits[state_splits]))
-    structure = state_splits, arc_splits, targets.astype(np.int32), labels[order].astype(np.int32)
-    return FrameGraphs(structure, origins[order], columns)
+    state_splits = np.zeros(batch + 1, np.int32)
+    arc_splits = np.zeros(ways * states + batch + waits + 1, np.int32)
+    arcs = np.empty((3, most_arcs), np.int32)
+    _write_arcs(graphs.structure(), skews, repeated, splits, wait_ends, state_splits, arc_splits, arcs)
+    arc_splits = arc_splits[: state_splits[-1] + 1]
+    destinations, labels, origins = arcs[:, : arc_splits[-1]]
+    return FrameGraphs((state_splits, arc_splits, destinations, labels), origins, columns)
 
 
 def with_blank_loops(graphs: RaggedArcs, blank: int) -> Structure:
     """The graphs with a loop as each state's first arc, so that each arc is one symbol of the monotonic topology."""
     graphs.check_layout()
-    loops = np.ones(graphs.state_splits[-1], bool)
-    loops[graphs.state_splits[1:] - 1] = False
-    first_arcs = graphs.arc_splits[:-1][loops]
-    destinations = np.insert(graphs.destinations, first_arcs, state_items(graphs)[1][loops])
-    arc_splits = graphs.arc_splits + splits_of(loops)
-    return graphs.state_splits, arc_splits, destinations, np.insert(graphs.labels, first_arcs, blank)
+    has_loop = np.ones(graphs.state_splits[-1], bool)
+    has_loop[graphs.state_splits[1:] - 1] = False
+    arc_splits = graphs.arc_splits + splits_of(has_loop)
+    is_copy = np.ones(arc_splits[-1], bool)
+    is_copy[arc_splits[:-1][has_loop]] = False
+    destinations = state_items(graphs)[1].astype(np.int32).repeat(sizes_of(arc_splits))
+    destinations[is_copy] = graphs.destinations
+    labels = np.full(len(is_copy), blank, np.int32)
+    labels[is_copy] = graphs.labels
+    return graphs.state_splits, arc_splits, destinations, labels
 
 
-def _columns(
-    graphs: RaggedArcs, blank: int, repeated: np.ndarray | None, skews: np.ndarray, padded_states: int
-) -> tuple[Columns, np.ndarray, np.ndarray]:
-    """The columns, each state's blank column, and each arc's column or `FINAL`. ``repeated`` is GTC-T's, by state."""
-    items, numbers = state_items(graphs)
-    sources, _ = arc_ends(graphs)
-    finals = graphs.state_splits[1:] - 1
-    is_token = graphs.labels != FINAL
-    token_splits = splits_of(is_token)
-    loops = 1 if repeated is None else 2
-    widths = sizes_of(token_splits[graphs.arc_splits]) + loops
-    widths[finals] = 0
+@kernel
+def _measure(graphs: Structure, ways: int, skews: np.ndarray, splits: np.ndarray, wait_ends: np.ndarray) -> int:
+    """Fill `Columns.splits` and ``wait_ends``, and return the number of waits.
 
-    splits = np.zeros((len(graphs), max(padded_states, numbers.max(initial=1)) + 2), np.int64)
-    splits[items, numbers + 1] = widths
-    splits = splits.cumsum(1) + FREE + 1
-    blank_columns = splits[items, numbers]
-    arc_columns = (blank_columns + loops - token_splits[graphs.arc_splits[:-1]])[sources] + token_splits[:-1]
-    token_cells = items[sources[is_token]], arc_columns[is_token]
+    A *wait* is a frame state of a free step. The arcs into a state share those of the longest run, and ``wait_ends``
+    counts a graph's waits up to and including each state's.
+    """
+    state_splits, arc_splits, destinations, labels = graphs
+    waits = 0
+    for item in range(len(splits)):
+        start, end = state_splits[item], state_splits[item + 1]
+        splits[item, 0] = FREE + 1
+        for number in range(splits.shape[1] - 1):
+            state = start + number
+            width = 0
+            if state < end - 1:
+                width = ways - 1
+                for arc in range(arc_splits[state], arc_splits[state + 1]):
+                    width += labels[arc] != FINAL
+                    destination = start + destinations[arc]
+                    wait_ends[destination] = max(wait_ends[destination], skews[destination] - skews[state] - 1)
+            splits[item, number + 1] = splits[item, number] + width
+        earlier = waits
+        for state in range(start, end):
+            waits += wait_ends[state]
+            wait_ends[state] = waits - earlier
+    return waits
 
-    classes = np.full((len(graphs), splits.max(initial=1)), blank, np.int64)
-    classes[token_cells] = graphs.labels[is_token]
-    if repeated is not None:
-        states = np.flatnonzero(widths)
-        classes[items[states], blank_columns[states] + 1] = repeated[states]
-    starts_token = np.zeros(classes.shape, bool)
-    starts_token[token_cells] = True
-    owners, owned = spread(blank_columns, widths)
-    column_states = np.zeros_like(classes)
-    column_states[items[owners], owned] = numbers[owners]
-    padded_skews = np.zeros((len(graphs), splits.shape[1] - 1), np.int64)
-    extra_steps = np.maximum(skews[finals] - 1, 0).astype(np.int64)
-    padded_skews[items, numbers] = np.minimum(skews, extra_steps[items])  # only a state on no path can have more
-    by_state = np.ascontiguousarray(splits[:, :-1]), np.ascontiguousarray(padded_skews[:, :-1])
-    columns = Columns(*by_state, classes, column_states, starts_token, extra_steps)
-    return columns, blank_columns, np.where(is_token, arc_columns, FINAL)
+
+@kernel
+def _write_columns(graphs: Structure, skews: np.ndarray, repeated: np.ndarray, arrays: tuple) -> None:
+    """Fill the rest of the `Columns`. ``repeated`` has each state's last token for GTC-T, and is otherwise empty."""
+    state_splits, arc_splits, _, labels = graphs
+    splits, padded_skews, classes, states, starts_token, extra_steps = arrays
+    for item in range(len(splits)):
+        start, end = state_splits[item], state_splits[item + 1]
+        extra_steps[item] = max(skews[end - 1] - 1, 0) if end > start else 0
+        for number in range(min(end - start, padded_skews.shape[1])):
+            state = start + number
+            padded_skews[item, number] = min(skews[state], extra_steps[item])  # only a state on no path has more
+            for column in range(splits[item, number], splits[item, number + 1]):
+                states[item, column] = number
+            column = splits[item, number] + 1
+            if len(repeated) and state < end - 1:
+                classes[item, column] = repeated[state]
+                column += 1
+            for arc in range(arc_splits[state], arc_splits[state + 1]):
+                if labels[arc] != FINAL:
+                    classes[item, column] = labels[arc]
+                    starts_token[item, column] = True
+                    column += 1
+
+
+@kernel
+def _write_arcs(
+    graphs: Structure,
+    skews: np.ndarray,
+    repeated: np.ndarray,
+    splits: np.ndarray,
+    wait_ends: np.ndarray,
+    frame_state_splits: np.ndarray,
+    frame_arc_splits: np.ndarray,
+    frame_arcs: np.ndarray,
+) -> None:
+    """Write the frame graphs. The rows of ``frame_arcs`` get their destinations, columns and origins.
+
+    An item's frame states are its states once for each way, then its waits, and then the final state.
+    """
+    state_splits, arc_splits, destinations, labels = graphs
+    ways = 3 if len(repeated) else 2
+    count = 0  # of frame arcs
+    for item in range(len(splits)):
+        start = state_splits[item]
+        size = max(state_splits[item + 1] - start - 1, 0)
+        ends = frame_arc_splits[frame_state_splits[item] + 1 :]  # of each frame state's arcs
+        first_wait = ways * size
+        final = first_wait + (wait_ends[start + size] if size else 0)
+        for way in range(ways):
+            may_repeat = ways == 3 and way != _AFTER_BLANK
+            for number in range(size):
+                state = start + number
+                blank_column = splits[item, number]
+                count = _add_arc(frame_arcs, count, _AFTER_BLANK * size + number, blank_column, -1)
+                if may_repeat:
+                    count = _add_arc(frame_arcs, count, _AFTER_REPEAT * size + number, blank_column + 1, -1)
+                token_column = blank_column + ways - 2
+                for arc in range(arc_splits[state], arc_splits[state + 1]):
+                    is_token = labels[arc] != FINAL
+                    token_column += is_token
+                    if may_repeat and labels[arc] == repeated[state]:  # equal neighbours need a blank between them
+                        continue
+                    target = _AFTER_TOKEN * size + destinations[arc] if is_token else final
+                    column = token_column if is_token else FINAL
+                    free_steps = skews[start + destinations[arc]] - skews[state] - 1
+                    if free_steps > 0:
+                        target = first_wait + wait_ends[start + destinations[arc]] - free_steps
+                        column = token_column if is_token else FREE
+                    count = _add_arc(frame_arcs, count, target, column, arc)
+                ends[way * size + number] = count
+        number = 0  # of the state that a wait leads to
+        for wait in range(first_wait, final):
+            while first_wait + wait_ends[start + number] <= wait:
+                number += 1
+            target = wait + 1
+            if target == first_wait + wait_ends[start + number] and number < size:
+                target = _AFTER_TOKEN * size + number
+            count = ends[wait] = _add_arc(frame_arcs, count, target, FINAL if target == final else FREE, -1)
+        ends[final] = count
+        frame_state_splits[item + 1] = frame_state_splits[item] + final + 1
+
+
+@inlined
+def _add_arc(frame_arcs: np.ndarray, count: int, destination: int, column: int, origin: int) -> int:
+    frame_arcs[0, count] = destination
+    frame_arcs[1, count] = column
+    frame_arcs[2, count] = origin
+    return count + 1

@@ -21,6 +21,7 @@ from gtc_k2.loss.transducer.pruning import prune_joiner_inputs
 from gtc_k2.loss.transducer.simple import simple_transducer_loss
 from gtc_k2.models.pretrained import WholeModel
 from gtc_k2.models.transducer import Transducer
+from gtc_k2.training.objectives.planning import TRANSDUCER_TOPOLOGY, MmiBatch
 
 _INTERMEDIATE_WEIGHT = 0.3  # of the loss on the logits of a middle layer, where a model gives them
 _AUXILIARY_WEIGHT = 0.5  # of the loss on a transducer's encoder, as icefall weighs its additive joiner
@@ -39,6 +40,8 @@ class Objective(nn.Module):
 
     `DistributedDataParallel` wraps this and not the model, since pruning computes a loss between two of its parts.
     """
+
+    denominator: Denominator | None = None
 
     def __init__(self, recognizer: Recognizer, config: Config) -> None:
         super().__init__()
@@ -87,13 +90,16 @@ class Objective(nn.Module):
 class MmiObjective(Objective):
     """LF-MMI, whose denominator is the recognizer's n-gram under the run's topology."""
 
+    denominator: Denominator
+
     def __init__(self, recognizer: MmiRecognizer, config: Config) -> None:
         super().__init__(recognizer, config)
-        self._denominator = Denominator.from_ngram(recognizer.ngram, **config.topology.options(recognizer.tokenizer))
+        self.denominator = Denominator.from_ngram(recognizer.ngram, **config.topology.options(recognizer.tokenizer))
 
     def _losses(self, outputs: torch.Tensor, lengths: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        numerators = batch.numerators if isinstance(batch, MmiBatch) else batch.graphs
         losses = mmi_loss(
-            outputs, batch.graphs, self._denominator, lengths, reduction="none", engine=self._engine, from_logits=True
+            outputs, numerators, self.denominator, lengths, reduction="none", engine=self._engine, from_logits=True
         )
         return losses, losses
 
@@ -110,7 +116,7 @@ class TransducerObjective(Objective):
     def _losses(self, outputs: torch.Tensor, lengths: torch.Tensor, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         model = self.model
         graphs = cast(TransducerGraphs, batch.transducer_graphs)
-        options: dict[str, Any] = {"topology": "monotonic", "reduction": "none", "engine": self._engine}
+        options: dict[str, Any] = {"topology": TRANSDUCER_TOPOLOGY, "reduction": "none", "engine": self._engine}
         with self._autocast():
             predicted = model.predictor(graphs.contexts.to(self._device, non_blocking=True))
             frame_logits = model.auxiliary(outputs)
