@@ -29,6 +29,7 @@ from gtc_k2.inference.windows import (
     with_pauses_muted,
 )
 from gtc_k2.models.config import ModelConfig
+from gtc_k2.models.gaps import gap_logits
 from gtc_k2.progress import seconds_bar
 from gtc_k2.skipping import Skipped
 from gtc_k2.tokenizers.base import Tokenizer
@@ -117,6 +118,10 @@ class Recognizer:
     def _normalized(self, logits: torch.Tensor) -> torch.Tensor:
         return logits.log_softmax(2)
 
+    def _blank_frame(self, outputs: torch.Tensor) -> torch.Tensor:
+        """A frame like those of ``outputs``, in which a search finds a certain blank."""
+        return gap_logits(outputs)
+
     def output_blocks(self, utterance: Cut, batch_seconds: float = _BATCH_SECONDS) -> Iterator[torch.Tensor]:
         """A cut's `frame_outputs` in consecutive blocks, so that hours take no more memory than minutes."""
         windows = self._long_windows(utterance, batch_seconds) if is_long(utterance) else self._whole(utterance)
@@ -140,7 +145,7 @@ class Recognizer:
                 outputs, lengths = self.frame_outputs([*map(self.front_end, parts)])
                 bar.update(min(int(batch[-1].stop * step), bar.total) - bar.n)
                 for window, frames, length, muted in zip(batch, outputs, lengths.tolist(), pauses, strict=True):
-                    yield window.start, with_blanks(frames[:length], muted, step) if self.is_ctc else frames[:length]
+                    yield window.start, with_blanks(frames[:length], self._blank_frame(frames), muted, step)
 
     def scored_batches(
         self, utterances: Sequence[Cut], batch_seconds: float, skipped: Skipped | None = None

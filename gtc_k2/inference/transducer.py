@@ -11,12 +11,14 @@ import torch
 from gtc_k2.decoding.grammar import Grammar
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.decoding.rescoring import with_scores
+from gtc_k2.decoding.transducer.scorer import Joiner
 from gtc_k2.decoding.transducer.search import transducer_search
 from gtc_k2.experiment.checkpoints import OBJECTIVE_VERSION
 from gtc_k2.graphs.batch import Label
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.loss.transducer.graphs import TransducerGraphs
 from gtc_k2.loss.transducer.losses import transducer_loss
+from gtc_k2.models.gaps import GAP, gap_logits, outside_gaps
 from gtc_k2.models.transducer import Transducer
 
 MAX_LOGITS = 2**28  # of one utterance's labels
@@ -36,6 +38,17 @@ class TransducerRecognizer(Recognizer):
     def _normalized(self, logits: torch.Tensor) -> torch.Tensor:
         return logits
 
+    def _blank_frame(self, outputs: torch.Tensor) -> torch.Tensor:
+        return outputs.new_full(outputs.shape[-1:], GAP)  # no output of the encoder is a blank in every context
+
+    def joiner_for(self, encoded: torch.Tensor) -> Joiner:
+        """The model's joiner, which gives a certain blank in any muted pauses of these `frame_outputs`."""
+        return self.model.join if outside_gaps(encoded).all() else self._join_with_gaps
+
+    def _join_with_gaps(self, encoded: torch.Tensor, predicted: torch.Tensor) -> torch.Tensor:
+        logits = self.model.join(encoded, predicted)
+        return torch.where(outside_gaps(encoded)[..., None], logits, gap_logits(logits))
+
     def search(
         self,
         encoded: torch.Tensor,
@@ -53,7 +66,7 @@ class TransducerRecognizer(Recognizer):
             encoded,
             lengths,
             predictor=model.predictor,
-            joiner=model.join,
+            joiner=self.joiner_for(encoded),
             context=model.config.context,
             beam=beam,
             nbest=nbest,
@@ -84,7 +97,8 @@ class TransducerRecognizer(Recognizer):
         # The labels of one utterance are alike, so the joiner runs once for each context that any of them has.
         predicted = model.predictor(contexts.to(self.device))
         blocks = encoded[:, None].split(max(1, _BLOCK // predicted.numel()))
-        log_probs = torch.cat([model.join(block, predicted).log_softmax(2) for block in blocks])
+        join = self.joiner_for(encoded)
+        log_probs = torch.cat([join(block, predicted).log_softmax(2) for block in blocks])
         count = max(1, _BLOCK // max(size * states.shape[1], 1))
         losses = []
         for first in range(0, len(labels), count):
@@ -102,7 +116,8 @@ class TransducerRecognizer(Recognizer):
         context = self.model.config.context
         contexts = torch.tensor([self.tokenizer.blank] * context + hypothesis.tokens).unfold(0, context, 1)
         emitted = torch.from_numpy(np.searchsorted(hypothesis.frames, np.arange(len(encoded))))
-        return self.model.join(encoded, self.model.predictor(contexts[emitted].to(self.device))).log_softmax(1)
+        predicted = self.model.predictor(contexts[emitted].to(self.device))
+        return self.joiner_for(encoded)(encoded, predicted).log_softmax(1)
 
 
 def _distinct(contexts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

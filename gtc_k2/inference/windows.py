@@ -19,7 +19,6 @@ from gtc_k2.data.manifests.io import name_of
 from gtc_k2.data.sampling import by_duration
 from gtc_k2.errors import UnreadableAudio
 from gtc_k2.inference.seq2seq.guards import is_steady
-from gtc_k2.models.gaps import gap_logits
 
 LONGEST_WHOLE_SECONDS = 40.0  # so that the utterances of common corpora, LibriSpeech's among them, stay whole
 WINDOW_SECONDS = 20.0
@@ -110,12 +109,12 @@ def _long_pauses(samples: np.ndarray, sample_rate: int) -> np.ndarray:
     return binary_erosion(steady, border_value=True)
 
 
-def with_blanks(log_probs: torch.Tensor, muted: np.ndarray, frame_seconds: float) -> torch.Tensor:
-    """A window's ``[frames, classes]`` with a certain blank in its ``muted`` seconds."""
+def with_blanks(outputs: torch.Tensor, blank: torch.Tensor, muted: np.ndarray, frame_seconds: float) -> torch.Tensor:
+    """A window's ``[frames, size]`` outputs, with the frame ``blank`` in its ``muted`` seconds."""
     if not muted.any():
-        return log_probs
-    in_pause = muted.take((np.arange(len(log_probs)) * frame_seconds).astype(int), mode="clip")
-    return torch.where(torch.from_numpy(in_pause[:, None]).to(log_probs.device), gap_logits(log_probs), log_probs)
+        return outputs
+    in_pause = muted.take((np.arange(len(outputs)) * frame_seconds).astype(int), mode="clip")
+    return torch.where(torch.from_numpy(in_pause[:, None]).to(outputs.device), blank, outputs)
 
 
 def stitched(windows: Iterable[tuple[int, torch.Tensor]], frame_seconds: float) -> Iterator[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""Gaps: frames of digital silence, which a pretrained model never sees but which still count as time."""
+"""Gaps: frames of digital silence, which a pretrained model or a joiner is spared but which still count as time."""
 
 import torch
 

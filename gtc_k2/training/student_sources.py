@@ -24,7 +24,7 @@ from gtc_k2.decoding.greedy import greedy_search
 from gtc_k2.decoding.hypothesis import Hypothesis
 from gtc_k2.decoding.transducer.search import transducer_search
 from gtc_k2.inference.recognizer import Recognizer
-from gtc_k2.models.transducer import Transducer
+from gtc_k2.inference.transducer import TransducerRecognizer
 from gtc_k2.skipping import Skipped
 
 logger = logging.getLogger(__name__)
@@ -104,14 +104,15 @@ def _greedy(
     student: Recognizer, outputs: torch.Tensor, lengths: torch.Tensor, change: Callable[[torch.Tensor], torch.Tensor]
 ) -> list[list[Hypothesis]]:
     """Greedy search, with a change to the scores of each frame."""
-    model = student.model
-    if not isinstance(model, Transducer):
+    if not isinstance(student, TransducerRecognizer):
         return greedy_search(change(outputs), lengths, merge_repeated=student.merge_repeated)
+    model = student.model
+    join = student.joiner_for(outputs)
     return transducer_search(
         outputs,
         lengths,
         predictor=model.predictor,
-        joiner=lambda encoded, predicted: change(model.join(encoded, predicted)),
+        joiner=lambda encoded, predicted: change(join(encoded, predicted)),
         context=model.config.context,
         beam=1,
     )

@@ -6,8 +6,11 @@ from dataclasses import replace
 from functools import cache
 from itertools import product
 
+import numpy as np
 import pytest
+import soundfile
 import torch
+from lhotse import Recording
 from oracles import assert_close
 from tones import PITCHES, TINY, assert_identical, command, run, sung, uncertain_cuts
 
@@ -139,6 +142,22 @@ def test_a_transducer_pseudo_labels_long_audio(trained, tmp_path):
     (labelled,) = gtc.PseudoLabeller([gtc.load_teacher(trained("pruned"))], config)([cut])
     assert cut.duration > 40
     assert gtc.count_errors({"long": text}, {"long": labelled.supervisions[0].text}).rate < 10
+
+
+def test_a_transducer_hears_nothing_in_a_muted_pause(trained, tmp_path):
+    model = gtc.load_recognizer(trained("pruned"))
+    model.model.output.bias.data[0] = -99  # so that it emits a token in every frame that it can
+    samples = sung(tmp_path, "part", "do re mi").load_audio()[0]
+    pause = np.random.default_rng(0).normal(0, 0.02, 40 * 8000)
+    soundfile.write(tmp_path / "paused.wav", np.concatenate([samples, pause, samples]), 8000)
+    outputs = torch.cat(list(model.output_blocks(Recording.from_file(tmp_path / "paused.wav").to_cut())))
+    in_pause = slice(round(3 / model.frame_seconds), round(39 / model.frame_seconds))
+    for beam in 1, 2:
+        ((best,),) = model.search(outputs[None], torch.tensor([len(outputs)]), beam=beam)
+        assert best.frames[0] == 0
+        assert not [frame for frame in best.frames if in_pause.start <= frame < in_pause.stop]
+    assert not model.log_probs_along(outputs, best)[in_pause].argmax(1).any()
+    assert model.label_scores(outputs[in_pause], [[]]) == pytest.approx([0], abs=1e-4)
 
 
 def test_a_transducer_finds_its_own_hypotheses(trained, corpus):
