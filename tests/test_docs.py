@@ -17,7 +17,7 @@ from tones import TINY, command, sung
 from gtc_k2.config import Config
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *sorted((ROOT / "docs").glob("*.md"))]}
 
 
 def blocks(page, language):
