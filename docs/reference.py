@@ -50,8 +50,13 @@ def entry(name: str, value: Callable[..., object]) -> list[str]:
         function = getattr(attribute, "fget", None) or getattr(attribute, "func", None) or getattr(value, member)
         if not member.startswith("_") and member != "forward" and inspect.isroutine(function):
             call = signature(function) if callable(getattr(value, member)) else ""
-            members.append(f"- `.{member}{call}` {' '.join(' '.join(prose(function)).split())}".rstrip())
+            members.append(f"- `.{member}{call}` {as_item(''.join(prose(function)))}".rstrip())
     return [*parts, "\n".join(members)] if members else parts
+
+
+def as_item(text: str) -> str:
+    """A method's prose on one line, with its arguments as a nested list."""
+    return "\n  - ".join(" ".join(part.split()) for part in text.split("\n- "))
 
 
 def signature(function: Callable[..., object]) -> str:

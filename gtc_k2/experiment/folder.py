@@ -65,7 +65,14 @@ _RESULTS = "model.safetensors", "model", "results.json"
 def hold_folder(
     folder: Path, config: Config, inputs: Mapping[str, RunInput], unused: tuple[str, ...] = ()
 ) -> Iterator[None]:
-    """Lock ``folder`` against other runs, and claim it for this one. `claim_folder` explains the arguments."""
+    """Lock ``folder`` against other runs, and refuse it if it holds a run with other settings or inputs.
+
+    Args:
+        folder: Gets ``experiment.json``.
+        config: The settings.
+        inputs: Whatever else the run depends on, by names for messages: corpora, lists of them, or JSON values.
+        unused: Prefixes of the settings that this run does not read.
+    """
     with ExitStack() as stack:
 
         def lock_and_claim() -> None:
@@ -80,13 +87,7 @@ def hold_folder(
 def claim_folder(folder: Path, config: Config, inputs: Mapping[str, RunInput], unused: tuple[str, ...] = ()) -> None:
     """Record the run in a new folder; in a used one, refuse any run but the recorded one.
 
-    What an earlier release did not record is taken on trust once, and recorded.
-
-    Args:
-        folder: Gets ``experiment.json``.
-        config: The settings.
-        inputs: Whatever else the run depends on, by names for messages: corpora, lists of them, or JSON values.
-        unused: Prefixes of the settings that this run does not read.
+    What an earlier release did not record is taken on trust once, and recorded. `hold_folder` explains the arguments.
     """
     requested = {
         key: value for key, value in flattened(asdict(config)).items() if not key.startswith(_FREE_SETTINGS + unused)

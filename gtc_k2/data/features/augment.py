@@ -25,8 +25,7 @@ class Strength(NamedTuple):
 class Augmenter:
     """Distorts one utterance's features, drawing on Python's global generator.
 
-    Lhotse's ``SpecAugment`` keeps the number of frames, so it cannot stretch, and it has no frequency warp. For the
-    masks alone it takes four times the CPU time of this class (300 frames of 24 filters, torch 1.13 and 2.13).
+    Lhotse's ``SpecAugment`` keeps the number of frames, so it cannot stretch, and it has no frequency warp.
     """
 
     config: AugmentConfig
