@@ -46,6 +46,8 @@ def choose_engine(name: str, scores: torch.Tensor) -> Engine:
         name = fastest_engine(scores.device)
         if name == "cuda":
             return _checked_losses
+        if name == "k2":
+            return _k2_unless_shared
     if name in ENGINES:
         return ENGINES[name]
     if name != "cuda":
@@ -75,16 +77,21 @@ def ctc_graphs(transcripts: RaggedArcs, blank: int, name: str, scores: torch.Ten
 def _checked_losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
     """The CUDA engine, unless it fails its check."""
     try:
-        return _cuda_engine(scores.device).losses(scores, job, first_use.check)
+        return first_use.cuda_engine(scores.device).losses(scores, job, first_use.check)
     except first_use.FailedCheck:
         if isinstance(job.graphs, Transcripts):
             job = replace(job, graphs=ctc_topology(job.graphs.blank).expand(job.graphs)[0])
     return choose_engine("auto", scores)(scores, job)
 
 
+def _k2_unless_shared(scores: torch.Tensor, job: Job) -> torch.Tensor:
+    """k2's lattices hold a shared graph once for each item and frame, which for a denominator can fill any card."""
+    return ENGINES["fused" if isinstance(job.graphs, SharedGraph) else "k2"](scores, job)
+
+
 def _checked_best_paths(scores: torch.Tensor, graphs: RaggedArcs, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     try:
-        return _cuda_engine(scores.device).best_paths(scores, graphs, lengths, first_use.check)
+        return first_use.cuda_engine(scores.device).best_paths(scores, graphs, lengths, first_use.check)
     except first_use.FailedCheck:
         return fused_engine.best_paths(scores.cpu(), graphs, lengths)
 

@@ -6,7 +6,8 @@ which the call would not, and it meets a compiler's error before the call has be
 
 import warnings
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -45,30 +46,45 @@ def check(variant: Variant) -> None:
     own_hooks = torch.autograd.graph.saved_tensors_hooks(torch.Tensor.detach, torch.Tensor.detach)
     with torch.inference_mode(False), torch.enable_grad(), own_hooks:
         reason = _why_failed(variant)
-    if reason is None:
-        _passed.add(variant)
-        return
-    _failures[variant.device] = reason
+    if reason is not None:
+        _fail(variant.device, reason)
+    _passed.add(variant)
+
+
+def cuda_engine(device: torch.device) -> ModuleType:
+    """The CUDA engine's module. A Triton that cannot even declare its kernels fails the check."""
+    try:
+        from gtc_k2.engines.cuda import engine
+    except Exception as error:
+        _fail(device, _described(error))
+    return engine
+
+
+def _fail(device: torch.device, reason: str) -> NoReturn:
+    _failures[device] = reason
     warnings.warn(
-        f"gtc-k2's CUDA engine failed its check on {variant.device}: {reason}. A slower engine takes its place in this "
+        f"gtc-k2's CUDA engine failed its check on {device}: {reason}. A slower engine takes its place in this "
         "process. Please report this, with the output of `gtc-k2 doctor`.",
         RuntimeWarning,
-        stacklevel=2,
+        stacklevel=3,
     )
     raise FailedCheck
+
+
+def _described(error: Exception) -> str:
+    return f"it raised {type(error).__name__} ({' '.join(str(error).split())[-_MAX_REASON:]})"
 
 
 def _why_failed(variant: Variant) -> str | None:
     scores, graphs = tiny_batch(variant)
     expected = _result(fused_engine, variant, scores, graphs)
+    engine = cuda_engine(variant.device)
     try:
-        from gtc_k2.engines.cuda import engine
-
         found = difference(_result(engine, variant, scores.to(variant.device), graphs), expected)
     except torch.cuda.OutOfMemoryError:  # which says nothing of the kernels
         raise
     except Exception as error:  # a compiler or a driver can raise anything
-        return f"it raised {type(error).__name__} ({' '.join(str(error).split())[-_MAX_REASON:]})"
+        return _described(error)
     # A gradient in half precision may be rounded the other way.
     is_close = found < _TOLERANCE + torch.finfo(variant.dtype).eps
     return None if is_close else f"it differs from the CPU engine by {found:.0e}"

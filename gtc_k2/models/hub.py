@@ -59,7 +59,10 @@ def load_model(auto_class: str, name: str, **options: Any) -> tuple[Any, list[st
     hf_logging.disable_progress_bar()
     hf_logging.set_verbosity_error()
     try:
-        hf_model, loading_info = from_pretrained(auto_class, name, output_loading_info=True, **options)
+        # With kernels, each change of mode on a GPU would fetch compiled code from the hub and swap it in.
+        hf_model, loading_info = from_pretrained(
+            auto_class, name, output_loading_info=True, use_kernels=False, **options
+        )
     finally:
         hf_logging.set_verbosity(verbosity)
     missing_weights = sorted(key for key in loading_info["missing_keys"] if "masked_spec_embed" not in key)

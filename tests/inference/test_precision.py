@@ -51,3 +51,14 @@ def test_arguments_change_the_trained_model_and_not_its_teachers(tmp_path):
     assert [load(folder, *settings).network.config.attention_dropout for folder in (student, teacher)] == [0, 0.25]
     with pytest.raises(ValueError, match=r"model\.arguments has dropuot"):
         load(student, settings[0], "model.arguments.dropuot=0")
+
+
+def test_no_kernels_are_fetched_from_the_hub(tmp_path):
+    assert not load(write_model(tmp_path / "hf")).network.use_kernels
+
+
+def test_frozen_layers_beyond_float16_are_cached(tmp_path):
+    settings = "inference_precision=bfloat16", "model.train_layers=1", f"features.cache_dir={tmp_path}/cache"
+    recognizer = load(write_model(tmp_path / "hf", do_stable_layer_norm=True), *settings)
+    recognizer.network.wav2vec2.feature_projection.projection.bias.data += 1e5
+    assert 65504 < recognizer.front_end(sung(tmp_path, "a", "do re")).abs().max() < torch.inf

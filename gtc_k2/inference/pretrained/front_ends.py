@@ -135,5 +135,5 @@ class FrozenLayersFrontEnd(ExtractorFrontEnd):
         return load_tensors(path)[0]["hidden"]
 
     def _hidden_states(self, waveform: torch.Tensor) -> torch.Tensor:
-        hidden = lower_layers(self._hf_model, self._layout, self._top_layers, waveform, self._dtype).cpu()
+        hidden = lower_layers(self._hf_model, self._layout, self._top_layers, waveform, self._dtype).cpu().float()
         return hidden.half() if hidden.abs().max() < torch.finfo(torch.float16).max else hidden

@@ -10,6 +10,7 @@ import torch
 import gtc_k2 as gtc
 from gtc_k2.engines import choice, k2_engine
 from gtc_k2.engines.cuda import support
+from gtc_k2.engines.shared_graph import SharedGraph
 
 GPU = torch.device("cuda", 0)
 
@@ -60,10 +61,14 @@ def test_auto_keeps_cuda_tensors_on_the_cuda_engine(machine, monkeypatch):
         ({"triton": triton(), "hip": "6.2"}, "no NVIDIA GPU"),
     ],
 )
-def test_without_triton_cuda_tensors_go_to_k2(machine, setup, reason, k2_has_cuda, instead):
+def test_without_triton_cuda_tensors_go_to_k2(machine, monkeypatch, setup, reason, k2_has_cuda, instead):
     machine(**setup, k2=None if k2_has_cuda is None else SimpleNamespace(with_cuda=k2_has_cuda))
     scores = SimpleNamespace(is_cuda=True, device=GPU, cpu=lambda: "on the CPU")
-    assert choice.choose_engine("auto", scores) is choice.ENGINES[instead]
+    monkeypatch.setattr(choice, "ENGINES", {name: lambda *_, name=name: name for name in choice.ENGINES})
+    graphs = gtc.GraphBatch.build([[1]])
+    shared = SharedGraph(*graphs.structure(), graphs.scores, 0)
+    engine = choice.choose_engine("auto", scores)
+    assert [engine(scores, SimpleNamespace(graphs=part)) for part in (graphs, shared)] == [instead, "fused"]
     assert choice.choose_path_finder("auto", scores) == (choice.fused_engine.best_paths, "on the CPU")
     assert (choice.why_unavailable(GPU)["k2"] is None) == bool(k2_has_cuda)
     with pytest.raises(ValueError, match=f"engine='cuda' cannot be used: .*{reason}"):

@@ -1,5 +1,6 @@
 """The check that ``auto`` makes of the CUDA kernels, and what it does when they are wrong or do not compile."""
 
+import sys
 import warnings
 from unittest.mock import Mock
 
@@ -61,6 +62,15 @@ def test_a_kernel_that_does_not_compile_gives_one_warning_and_the_right_loss(dev
         results[0], with_gradient(CALLS[name](log_probs, engine="fused"), log_probs), strict=True
     ):
         assert_close(actual, expected)
+
+
+def test_kernels_that_cannot_be_imported_give_the_right_loss(device, monkeypatch):
+    monkeypatch.delattr("gtc_k2.engines.cuda.engine")
+    monkeypatch.setitem(sys.modules, "gtc_k2.engines.cuda.engine", None)
+    log_probs = scores(2, 3, 3)
+    with pytest.warns(RuntimeWarning, match="failed its check on .*ModuleNotFoundError"):
+        loss = CALLS["ctc"](log_probs.to(device))
+    assert_close(loss.cpu(), CALLS["ctc"](log_probs, engine="fused"))
 
 
 def test_wrong_numbers_are_noticed(device, monkeypatch):
