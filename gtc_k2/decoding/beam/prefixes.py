@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gtc_k2.decoding.beam.branches import branch_range, first_tokens, next_step, root_bounds
 from gtc_k2.decoding.beam.prefix_tree import (
     BEAM_INDEX,
     LM_STATE,
@@ -77,6 +78,7 @@ class SearchState(NamedTuple):
     beam: Beam
     candidates: Candidates
     tokens: np.ndarray  # those that are worth trying in this frame
+    root_bounds: np.ndarray
 
 
 class _Pruning(NamedTuple):
@@ -94,14 +96,14 @@ def search(scores: np.ndarray, options: Options, words: WordTree | None) -> tupl
     tree = new_tree(len(scores) * width + 1, words)
     beam = Beam(full(width, 0), np.zeros(width), np.zeros(width), np.zeros(width), np.zeros(width, np.int64))
     beam.p_non_blank[0] = -np.inf
-    state = SearchState(options, tree, beam, *work_space(width, scores.shape[1]))
+    state = SearchState(options, tree, beam, *work_space(width, scores.shape[1], words))
     return tree, beam, _search_frames(state, words, scores)
 
 
 @helper
-def work_space(width: int, classes: int) -> tuple[Candidates, np.ndarray]:
-    """The last two fields of a `SearchState`, which hold nothing between frames."""
-    return empty_candidates(_CANDIDATES_PER_PREFIX * width), full(classes + 1, 0)
+def work_space(width: int, classes: int, words: WordTree | None) -> tuple[Candidates, np.ndarray, np.ndarray]:
+    """The last three fields of a `SearchState`, which belong to no utterance."""
+    return empty_candidates(_CANDIDATES_PER_PREFIX * width), full(classes + 1, 0), root_bounds(words, classes)
 
 
 @inlined
@@ -126,7 +128,7 @@ def carry_over(state: SearchState, frame: np.ndarray, offsets: np.ndarray | None
 
     If each prefix has scores of its own, ``offsets`` says where in ``frame`` they begin, by beam index.
     """
-    options, tree, beam, candidates, _ = state
+    options, tree, beam, candidates, _, _ = state
     count = 0
     lowest, best = np.inf, -np.inf
     for index in range(size):
@@ -167,7 +169,7 @@ def extend_beam(
 
     ``best`` is their highest total, and ``best_token`` is the frame's highest score of a token.
     """
-    options, tree, beam, candidates, tokens = state
+    options, tree, beam, candidates, tokens, _ = state
     look_ahead = 0.0
     if words is not None:
         look_ahead = words.look_ahead[0]
@@ -178,6 +180,8 @@ def extend_beam(
         if leading:
             low, high = max(low, boundary), best_token
         promising = tokens_between(frame, low, high, options.blank, tokens) if low < high else 0
+        if words is not None:
+            promising = first_tokens(state.root_bounds, frame, best, pruning.threshold, tokens, promising)
         for index in range(indexes[0], indexes[1] if promising or (leading and words is not None) else 0):
             word_node = 0
             upper_bound = beam.totals[index] + high
@@ -190,11 +194,11 @@ def extend_beam(
                 first = wide(tokens[choice])
                 end = first + 1
                 if words is not None:
-                    if word_node == 0 and beam.totals[index] + frame[first] + look_ahead <= pruning.threshold:
-                        continue
-                    first, end = _branches(words, word_node, first)
-                for step in range(first, end):
+                    first, end = branch_range(words, word_node, first)
+                step = next_step(words, frame, beam.totals[index], pruning.threshold, first, end)
+                while step < end:
                     pruning = _try_step(state, words, frame, index, step, pruning)
+                    step = next_step(words, frame, beam.totals[index], pruning.threshold, step + 1, end)
         count, threshold, _ = pruning
         if count > options.width:
             threshold = keep_best(candidates, count, options.width)
@@ -203,20 +207,11 @@ def extend_beam(
 
 
 @inlined
-def _branches(words: WordTree, word_node: int, token: int) -> tuple[int, int]:
-    """The branches of a node inside a word, or those of the root that read ``token``."""
-    if word_node:
-        return wide(words.splits[word_node]), wide(words.splits[word_node + 1])
-    last = len(words.root_splits) - 1
-    return wide(words.root_splits[min(token, last)]), wide(words.root_splits[min(token + 1, last)])
-
-
-@inlined
 def _try_step(
     state: SearchState, words: WordTree | None, frame: np.ndarray, index: int, step: int, pruning: _Pruning
 ) -> _Pruning:
     """Make one extension of the prefix at ``index`` a candidate, if it beats the threshold."""
-    options, tree, beam, candidates, _ = state
+    options, tree, beam, candidates, _, _ = state
     node = beam.prefixes[index]
     token = step
     if words is not None:
@@ -224,8 +219,6 @@ def _try_step(
     repeats = options.merge_repeated & (token == field(tree, node, TOKEN))
     score = frame[np.uint64(token)] + (beam.p_blank[index] if repeats else beam.totals[index])
     if words is not None:
-        if score + words.bounds[np.uint64(step)] <= pruning.threshold:
-            return pruning
         score += branch_gain(words, field(tree, node, LM_STATE), step)[0]
     if score <= pruning.threshold:
         return pruning
@@ -246,7 +239,7 @@ def replace_beam(
     state: SearchState, words: WordTree | None, size: int, nodes: int, pruning: _Pruning
 ) -> tuple[int, int]:
     """Make the candidates the next beam, and return its size and the tree's."""
-    options, tree, beam, candidates, _ = state
+    options, tree, beam, candidates, _, _ = state
     for index in range(size):
         set_field(tree, beam.prefixes[index], BEAM_INDEX, -1)
         beam.steps_in_beam[index] = 0

@@ -99,13 +99,13 @@ def advance(
     After a score of NaN or +inf, the result and that item's size are `INVALID`.
     """
     classes = log_probs.shape[1]
-    candidates, tokens = work_space(options.width, classes)
+    candidates, tokens, root_bounds = work_space(options.width, classes, words)
     offsets = np.empty(options.width, np.int64)
     for item in range(len(beams.lengths)):
         if time >= beams.lengths[item]:
             continue
         tree, beam = _tree_and_beam(beams, item)
-        state = SearchState(options, tree, beam, candidates, tokens)
+        state = SearchState(options, tree, beam, candidates, tokens, root_bounds)
         size = beams.sizes[item]
         rows = beams.rows[item]
         for index in range(size):
