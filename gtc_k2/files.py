@@ -10,6 +10,7 @@ import uuid
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -60,11 +61,29 @@ def split_key(line: str, separator: str | None = None) -> tuple[str, str]:
 
 def json_lines(path: AnyPath) -> Iterator[tuple[str, Any]]:
     """Each value of a JSON Lines file, as ``(location, value)``."""
-    for location, line in numbered_lines(path):
-        try:
-            yield location, json.loads(line)
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"{location}: not valid JSON ({getattr(error, 'msg', error)})") from None
+    return ((location, parse_json(line, location)) for location, line in numbered_lines(path))
+
+
+def is_json_lines(path: AnyPath) -> bool:
+    """Whether a JSON file has a value on each line. NeMo names such files ``.json``, so the content counts too."""
+    if ending(path) == ".jsonl":
+        return True
+    starts = [line.rstrip() for _, line in islice(numbered_lines(path), 2)]
+    return len(starts) == 2 and starts[0].startswith("{") and starts[0].endswith("}")
+
+
+def parse_json(text: str, location: AnyPath) -> Any:
+    """The value of a file's or a line's JSON. Errors name ``location``."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        line = f"line {error.lineno}, " if "\n" in text else ""
+        cause = f"{error.msg}: {line}column {error.colno}" if text.strip() else "it is empty"
+    except RecursionError:
+        cause = "it is nested too deeply"
+    except ValueError:
+        cause = "a number has too many digits"
+    raise ValueError(f"{location}: not valid JSON ({cause})")
 
 
 def all_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
@@ -82,10 +101,7 @@ def all_lines(path: AnyPath) -> Iterator[tuple[str, str]]:
 
 def read_json(path: AnyPath) -> dict[str, Any]:
     """The object in a JSON file."""
-    try:
-        value = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"{path}: {error}") from None
+    value = parse_json(read_text(path), path)
     if not isinstance(value, dict):
         raise ValueError(f"{path}: expected a JSON object")
     return value

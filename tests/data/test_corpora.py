@@ -62,6 +62,7 @@ SEGMENTS = {
     "ms.csv": "audio,Start (ms),endMs,text\na.wav,0,500,do\na.wav,500,2000,re",
     "samples.csv": "audio,start_sample,length_samples,text\na.wav,0,4000,do\na.wav,4000,12000,re",
     "clock.csv": "audio;start;end;text\na.wav;0:00:00;00:00:00,500;do\na.wav;0:00.5;0:02;re",
+    "commas.csv": "audio;start;end;text\na.wav;0;0,500;do\na.wav;0,500;2,000;re",
     "backwards.csv": "audio,end,duration,text\na.wav,0.5,0.5,do\nb.wav,2,1.5,re",
     "clip.csv": "clip,start,end,text\na.wav,0,0.5,do\na.wav,0.5,2,re",
     "speechbrain.csv": "ID,duration,wav,start,stop,wrd\nu,0.5,$data_root/a.wav,0,4000,do\nv,1.5,a.wav,4000,16000,re",

@@ -70,7 +70,7 @@ def test_a_table_of_segments(audio):
         ("audio,said\na.wav,do", "no column is called text"),
         ("audio,file,text\na.wav,a.wav,do", "several columns could be the audio"),
         ('audio,text\na.wav,"do', "check the quotation marks"),
-        ("audio;start;end;text\na.wav;0,1;0,5;do", "line 2: '0,1' is not a time"),
+        ("audio;start;end;text\na.wav;0;1,500;do", "line 2: the comma in '1,500' may mark decimals or thousands"),
         ("audio,start,end,text\na.wav,0,9,do", "line 2: 0 to 9 seconds is not within"),
         ("id,audio,text\nx,a.wav,do\nx,b c.wav,mi", "line 3: the id x"),
         ("", "has no header"),
@@ -115,6 +115,19 @@ def test_kaldi_folders_with_and_without_segments(audio):
 )
 def test_faults_in_a_kaldi_folder_are_named(audio, files, message):
     assert message in prepared(kaldi_folder(audio, **files), fails=True)
+
+
+def test_a_time_in_a_files_name_is_no_offset_in_an_archive(audio):
+    (audio / "a.wav").rename(audio / "at 10:30.wav")
+    (cut,) = prepared(kaldi_folder(audio, **{"wav.scp": "r1 at 10:30.wav"}))
+    assert cut.num_samples == 5600
+
+
+def test_audio_in_an_unknown_codec_is_unreadable(audio):
+    content = bytearray((audio / "a.wav").read_bytes())
+    content[20:22] = b"\x77\x77"  # the format tag
+    (audio / "a.avi").write_bytes(content)
+    assert "a.avi cannot be read" in prepared(kaldi_folder(audio, **{"wav.scp": "r1 a.avi"}), fails=True)
 
 
 def test_commands_in_a_kaldi_folder_run_only_when_allowed(audio):

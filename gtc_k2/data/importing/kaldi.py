@@ -133,7 +133,7 @@ def _recordings(
                 f"{location}: this would run a shell command; if you trust the file, set features.allow_commands=true"
             )
     absolute = Path(os.path.abspath(folder))
-    paths = (_IN_ARCHIVE.sub(r"\1", source) for _, source in sources.values())
+    paths = (match[1] if (match := _IN_ARCHIVE.fullmatch(source)) else source for _, source in sources.values())
     base = base_folder(paths, [Path.cwd(), folder, absolute.parent, absolute.parent.parent])
 
     def read(name: str) -> Recording:

@@ -1,10 +1,12 @@
 """What the columns of a table, or the keys of a JSON list, mean."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+_MAX_KEYS = 1000
 _TIME = r"(?:segment|seg|utt|utterance|clip|audio|time)?(?:{})(?:time)?(?:in)?(?P<unit>{}|{}|{})?"
 _UNITS = {"seconds": "s|secs?|seconds?", "ms": "ms|msecs?|millis|milliseconds?", "samples": "samples?"}
 _ROLES = {
@@ -58,9 +60,13 @@ class Listing:
     counts_samples: bool = False  # whether whole numbers under `start` and `stop` may be samples
     audio_ending: str = ""  # what the audio cells leave out
 
+    @cached_property
+    def _indexes(self) -> dict[str | None, int]:
+        return {column.role: index for index, column in reversed([*enumerate(self.columns)])}
+
     def index(self, role: str) -> int | None:
-        """Where the column with this role is."""
-        return next((index for index, column in enumerate(self.columns) if column.role == role), None)
+        """Where the first column with this role is."""
+        return self._indexes.get(role)
 
     def cell(self, row: Row, role: str) -> str:
         """The row's value for a role, which is empty if no column has it."""
@@ -92,6 +98,16 @@ def columns_of(names: Sequence[str]) -> list[Column]:
                 columns[index] = column
                 break
     return columns
+
+
+def keys_of(entries: Sequence[tuple[str, Mapping[str, object]]]) -> list[str]:
+    """The header of a table whose rows are JSON objects, given with their locations."""
+    keys: dict[str, object] = {}
+    for location, entry in entries:
+        keys |= entry
+        if len(keys) > _MAX_KEYS:
+            raise ValueError(f"{location}: the entries have more than {_MAX_KEYS} different keys")
+    return list(keys)
 
 
 def check_columns(columns: Sequence[Column], location: str) -> None:

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
-from gtc_k2.data.importing.lists.columns import Listing, Row, check_columns, columns_of
-from gtc_k2.files import ending, json_lines, numbered_lines, read_text
+from gtc_k2.data.importing.lists.columns import Listing, Row, check_columns, columns_of, keys_of
+from gtc_k2.files import is_json_lines, json_lines, parse_json, read_text
 
 _LHOTSE_KEYS = {"supervisions", "sources", "tracks", "recording_id"}
-_MAX_KEYS = 1000
 
 
 def json_roles(path: Path) -> set[str | None]:
@@ -26,9 +25,7 @@ def json_roles(path: Path) -> set[str | None]:
 def json_listing(path: Path) -> Listing:
     """Read a JSON list as a table, in which each key is a column."""
     entries = [(location, _flat(location, entry)) for location, entry in _entries(path)]
-    names = list(dict.fromkeys(name for _, entry in entries for name in entry))
-    if len(names) > _MAX_KEYS:
-        raise ValueError(f"{path}: the entries have more than {_MAX_KEYS} different keys")
+    names = keys_of(entries)
     columns = columns_of(names)
     check_columns(columns, str(path))
     for location, entry in entries:
@@ -46,17 +43,11 @@ def json_listing(path: Path) -> Listing:
 
 
 def _entries(path: Path) -> Iterator[tuple[str, object]]:
-    """The entries as ``(location, entry)``. NeMo names its JSON Lines ``.json``, so the content decides the form."""
-    starts = [line for _, line in islice(numbered_lines(path), 2)]
-    if ending(path) == ".jsonl" or (
-        len(starts) == 2 and starts[0].startswith("{") and starts[0].rstrip().endswith("}")
-    ):
+    """The entries as ``(location, entry)``."""
+    if is_json_lines(path):
         yield from json_lines(path)
         return
-    try:
-        content = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
-        raise ValueError(f"{path}: not valid JSON ({error})") from None
+    content = parse_json(read_text(path), path)
     if isinstance(content, dict) and all(isinstance(entry, dict) for entry in content.values()):
         for name, entry in content.items():
             has_id = any(column.role == "id" for column in columns_of(list(entry)))

@@ -11,7 +11,7 @@ from lhotse import Recording, SupervisionSegment
 from lhotse.cut import Cut
 
 from gtc_k2.data.importing.lists.columns import Listing, Row
-from gtc_k2.data.importing.lists.times import check_ignored_columns, is_time_like, span_of
+from gtc_k2.data.importing.lists.times import check_ignored_columns, is_time_like, replace_decimal_commas, span_of
 from gtc_k2.data.importing.recordings import base_folder, recording_of
 from gtc_k2.data.importing.segments import SIDES, channel_index, read_recordings, segment_cut, usable_cuts
 from gtc_k2.data.importing.walk import AUDIO_ENDINGS
@@ -34,6 +34,7 @@ def listing_cuts(listing: Listing, path: Path, converted: Path, max_skipped_shar
     if not listing.rows:
         raise ValueError(f"{path} has no rows")
     _check_texts(listing)
+    replace_decimal_commas(listing)
     groups = _groups(listing)
     recordings, base = _recordings(listing, path, converted, max_skipped_share)
     groups = [rows for rows in groups if listing.cell(rows[0], "audio") in recordings]

@@ -10,6 +10,8 @@ from gtc_k2.data.importing.lists.columns import Listing, Row
 from gtc_k2.data.importing.segments import SLACK_SECONDS, OutsideRecording
 
 _CLOCK = re.compile(r"(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_THOUSANDS_COMMA = re.compile(r"[1-9]\d{0,2},\d{3}")
 _TIME_LIKE = re.compile(r"[\[(]*\d[\d.,:]*(e[+-]?\d+)? ?(m?s|secs?)?([\s\[\],;>\u2013-]+\d[\d.,:]* ?(m?s)?)?[\])]*")
 _TIME_WORDS = re.compile(
     r"start|begin|onset|offset|stop|timecode|interval"
@@ -22,6 +24,20 @@ _ROUNDING_SECONDS = 0.01
 def is_time_like(cell: str) -> bool:
     """Whether a cell is a number, a clock time, or a range of them."""
     return len(cell) < 64 and _TIME_LIKE.fullmatch(cell) is not None
+
+
+def replace_decimal_commas(listing: Listing) -> None:
+    """Give points to times such as ``1,25``. It is an error if every such comma could also mark thousands."""
+    indexes = [index for index, column in enumerate(listing.columns) if column.role in ("start", "end", "duration")]
+    cells = [(row, index) for row in listing.rows for index in indexes if _DECIMAL_COMMA.fullmatch(row.cells[index])]
+    if cells and all(_THOUSANDS_COMMA.fullmatch(row.cells[index]) for row, index in cells):
+        row, index = cells[0]
+        raise ValueError(
+            f"{row.location}: the comma in {row.cells[index]!r} may mark decimals or thousands; save the times with "
+            "decimal points, and without marks for thousands"
+        )
+    for row, index in cells:
+        row.cells[index] = row.cells[index].replace(",", ".")
 
 
 def span_of(listing: Listing, row: Row, recording: Recording) -> tuple[float, float] | None:

@@ -10,8 +10,8 @@ from itertools import accumulate
 from typing import cast
 
 from gtc_k2.data.importing.lists.cells import SEPARATORS, Lines, split_rows
-from gtc_k2.data.importing.lists.columns import Column, Listing, Row, columns_of, plain_name
-from gtc_k2.data.importing.lists.times import seconds_of
+from gtc_k2.data.importing.lists.columns import Column, Listing, Row, columns_of, keys_of, plain_name
+from gtc_k2.data.importing.lists.times import replace_decimal_commas, seconds_of
 from gtc_k2.data.manifests.stored_labels import Alternative, Source, best_alternative
 from gtc_k2.data.transcripts.contents import Transcripts
 from gtc_k2.data.transcripts.formats import COLUMN_PREFIX
@@ -49,6 +49,8 @@ class _SourceRows:
 def read_table(path: AnyPath, recording: str) -> list[Transcripts]:
     """Each source of a table. One that has times and no ids, as Whisper's TSV does, is about ``recording``."""
     lines = list(all_lines(path))
+    if not lines:
+        raise ValueError(f"{path} is empty")
     for number, (_, line) in enumerate(lines[:_TITLE_LINES], 1):
         separator = max(SEPARATORS, key=line.count)
         names = [name.strip().strip('"') for name in line.split(separator)]
@@ -63,7 +65,7 @@ def read_table(path: AnyPath, recording: str) -> list[Transcripts]:
 
 def read_records(path: AnyPath, records: Sequence[tuple[str, Mapping[str, object]]]) -> list[Transcripts]:
     """Each source of a table whose rows are JSON objects, given with their locations."""
-    names = list(dict.fromkeys(name for _, record in records for name in record))
+    names = keys_of(records)
     if not _is_header(names):
         raise ValueError(f'{records[0][0]}: expected an object with an "id" and a "text"')
     text_names = [column.name for column in _columns(names) if column.role == "text"]
@@ -129,6 +131,7 @@ def _sources(path: AnyPath, names: Sequence[str], rows: list[Row], recording: st
         raise ValueError(f"{path}: several columns could be the text ({', '.join(names)}); rename all but one")
     if has_sources:
         _respell_ids(table)
+    replace_decimal_commas(table)
     unit = _unit_of_bare_times(table)
     sources: dict[str, _SourceRows] = defaultdict(_SourceRows)
     spellings: dict[str, str] = {}  # Ann and ann are one source
@@ -191,7 +194,7 @@ def _add(rows: _SourceRows, table: Listing, row: Row, text: str, recording: str,
 
 def _segment(table: Listing, row: Row, text: str, unit: str | None) -> Segment:
     times = {
-        column.role: seconds_of(cell if ":" in cell else cell.replace(",", "."), column.unit or unit)
+        column.role: seconds_of(cell, column.unit or unit)
         for column, cell in zip(table.columns, row.cells, strict=True)
         if column.role in ("start", "end", "duration") and column.unit != "samples"
     }
