@@ -1,5 +1,6 @@
 """Finds each recording's text, and reads it."""
 
+import os
 import re
 from collections import Counter
 from pathlib import Path
@@ -15,6 +16,7 @@ from gtc_k2.files import ending, read_text, split_key
 
 _SUBTITLE_ENDINGS = ".vtt", ".srt"
 _TEXT_ENDINGS = *_SUBTITLE_ENDINGS, *PLAIN_ENDINGS
+_LONGEST_NAME = 300  # in a message
 
 _NAME = r"[^\W\d_][\w.'-]{0,24}(?: \w[\w.'-]{0,24}){0,2}"
 _TIME = r"\d{1,3}:\d\d(?:[:.,]\d{1,3}){0,6}"  # also two of them, as in YouTube's SBV
@@ -33,8 +35,9 @@ class Pair(NamedTuple):
 def find_pairs(audio: Path, text: Path | None, converted: Path) -> list[Pair]:
     """The audio file, or each in a folder, with the text of the same name, beside it or in the folder ``text``."""
     for path in audio, text or audio:
-        if not path.exists():
-            raise ValueError(f"there is no file or folder {path}")
+        if not os.path.exists(path):  # Path.exists raises if a whole text is given in place of its file
+            cut_off = "...; give the text's file, not the text" * (len(str(path)) > _LONGEST_NAME)
+            raise ValueError(f"there is no file or folder {str(path)[:_LONGEST_NAME]}{cut_off}")
     if text is not None and not text.is_dir():
         if audio.is_dir():
             raise ValueError(f"{audio} is a folder, so its texts must be in a folder too, one for each recording")

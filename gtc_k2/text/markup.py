@@ -103,6 +103,7 @@ def _alternation_delimiters(text: str) -> list[int]:
     """The positions of the braces that directly hold a slash, and of those slashes."""
     groups: list[list[int]] = []
     positions: list[int] = []
+    first_slash = text.find(" / ")
     for match in _DELIMITER.finditer(text):
         if match[0] == "{":
             groups.append([])
@@ -111,7 +112,7 @@ def _alternation_delimiters(text: str) -> list[int]:
         if match[0] == "}" and groups:
             group = groups.pop()
             positions += group if len(group) > 2 else []
-        elif match[0] == "}" and " / " in text[: match.start()]:
+        elif match[0] == "}" and 0 <= first_slash < match.start():
             raise ValueError(f"the }} at character {match.start() + 1} closes nothing")
     unclosed = [group[0] for group in groups if len(group) > 1]
     if unclosed:

@@ -1,10 +1,8 @@
 """Subtitles, recognisers' JSON, tables and folders give the words that were said, each once."""
 
 import json
-import random
 
 import pytest
-from fuzzing import ROUNDS, damaged
 from tones import command
 
 from gtc_k2.data.sources.timed_words import word_times, words_of
@@ -155,10 +153,20 @@ def test_a_table_gives_weights_models_and_scored_lists(tmp_path):
     [
         ("a.srt", SRT.replace("01:00:03,000 -->", "01:00:03,000 ->"), "line 7: expected times"),
         ("a.srt", SRT.replace("00:00:02,500", "00:00:00,500"), "line 2: the cue ends before"),
+        ("a.srt", SRT.replace("01:00:03,000 --> 01:00:04,000\n", ""), "line 6: cue 2 has no line of times"),
+        ("a.srt", SRT[: SRT.index(":03,")], "line 6: cue 2 has no line of times"),
         ("a.srt", "u1 yes\n", "no line of times"),
         ("a.json", {"params": {"translate": True}, "transcription": []}, "a translation"),
         ("a.json", {"segments": [SEGMENT | {"start": "soon"}]}, "entry 1 of segments: expected a time"),
         ("a.json", '{"text": "a", "segm', "not valid JSON"),
+        ("a.json", "", "a.json: not valid JSON .it is empty"),
+        pytest.param("a.json", "[" + "9" * 5000 + "]", "a.json: .* too many digits", id="long number"),
+        ("a.json", [{"id": "u", "text": "a", str(n): 1} for n in range(999)], "entry 999: .* different keys"),
+        ("a.jsonl", {"id": "u", "alternatives": [{"text": "a", "score": -(10**400)}]}, "line 1: the list needs"),
+        ("a.jsonl", {"id": "u", "alternatives": [{"text": "a", "tokens": [[1]]}]}, "line 1: the list needs"),
+        ("a.jsonl", {"id": "u", "alternatives": [{"text": "a", "score": -float("inf")}]}, "jsonl, utterance u: every"),
+        ("a.jsonl", {"id": "u", "recording_id": "r", "start": float("nan"), "duration": 1}, "line 1: .* be finite"),
+        ("a.tsv", "start_ms\tend_ms\ttext\n0\t2,500\ta\n", "line 2: the comma in '2,500' may mark"),
         ("a.csv", TABLE + "u2,bob,no, thanks\n", "line 5: there are more cells"),
         ("a.csv", TABLE + "u2,,no\n", "line 5: the source is empty"),
         ("a.csv", "id,who,text\nu1,ann,a\nu1,bob,b\n", "line 3: utterance u1 appears twice"),
@@ -171,20 +179,9 @@ def test_a_faulty_file_is_refused(tmp_path, name, content, cause):
         read_transcripts(written(tmp_path, name, content))
 
 
-@pytest.mark.parametrize(
-    ("name", "sample"),
-    [("a.srt", SRT), ("a.vtt", VTT), ("a.csv", TABLE), ("a.json", json.dumps({"segments": [SEGMENT]}))],
-)
-def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, name, sample):
-    rng = random.Random(0)
-    messages = []
-    for _ in range(ROUNDS):
-        try:
-            read_sources(written(tmp_path, name, damaged(sample, rng)))
-        except ValueError as error:
-            messages.append(str(error))
-    assert messages
-    assert [message for message in messages if name not in message] == []
+def test_lists_may_be_one_json_array(tmp_path):
+    lists = [{"id": "u", "alternatives": [{"text": "a", "score": -2}, {"text": "b", "score": -1}]}]
+    assert read_transcripts(written(tmp_path, "a.json", json.dumps(lists, indent=2))).texts == {"u": "b"}
 
 
 def test_a_folder_gives_each_recording_once(tmp_path):

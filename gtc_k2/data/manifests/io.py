@@ -42,12 +42,12 @@ def read_items(
 
 
 def read_utterances(path: AnyPath, allow_commands: bool = False) -> list[Cut]:
-    """The utterances of a manifest of cuts or of recordings, or of a Shar folder."""
+    """`stream_utterances` as a list."""
     return list(stream_utterances(path, allow_commands))
 
 
 def stream_utterances(path: AnyPath, allow_commands: bool = False) -> Iterator[Cut]:
-    """`read_utterances`, one at a time."""
+    """The utterances of a manifest of cuts or of recordings, or of a Shar folder, one at a time."""
     location = None
     trimmer = Trimmer()
     for location, item in read_items(path, allow_commands):
@@ -115,7 +115,8 @@ def _check_fields(utterance: Cut) -> None:
     supervision = supervision_of(utterance)
     if not (isinstance(supervision.id, str) and isinstance(supervision.text, str | None)):
         raise ValueError("a supervision's id and text must be strings")
-    if not (0 < utterance.duration < math.inf and (utterance.sampling_rate or 1) > 0):
+    rate = utterance.sampling_rate
+    if not (0 < float(utterance.duration) < math.inf and (rate is None or 0 < rate < math.inf)):
         raise ValueError(f"utterance {supervision.id} needs a duration and a sample rate above 0")
     if not 0 <= utterance.start < math.inf:
         raise ValueError(f"utterance {supervision.id} cannot start at {utterance.start} seconds")
@@ -131,9 +132,10 @@ def _entries(path: AnyPath) -> Iterator[tuple[str, Any]]:
     if ending(path) == ".jsonl":
         yield from json_lines(path)
         return
+    text = read_text(path)
     try:
-        entries = (json.loads if ending(path) == ".json" else yaml.safe_load)(read_text(path))
-    except (json.JSONDecodeError, yaml.YAMLError, RecursionError) as error:
+        entries = (json.loads if ending(path) == ".json" else yaml.safe_load)(text)
+    except (ValueError, yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path}: not a Lhotse manifest ({error}); {_OTHER_FORMS}") from None
     if not isinstance(entries, list):
         raise ValueError(f"{path}: a Lhotse manifest is a list of entries; {_OTHER_FORMS}")

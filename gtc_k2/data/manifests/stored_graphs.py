@@ -39,7 +39,7 @@ def graph_from_json(stored: StoredGraph) -> LabelGraph | GraphBatch:
     try:
         graph = LabelGraph.from_arcs(stored["arcs"], stored["finals"])
         level = stored["level"]
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, OverflowError):
         raise ValueError('its graph needs "level", "arcs" and "finals"') from None
     if level == "label":
         return graph

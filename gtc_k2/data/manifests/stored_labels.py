@@ -182,10 +182,10 @@ def with_hypotheses(
 def with_pseudo_labels(supervision: "SupervisionSegment", **content: object) -> "SupervisionSegment":
     """Copy a supervision as `with_field` does, and make the consensus or the best alternative its text."""
     content["original_text"] = original_text(supervision)
-    return replace(with_field(supervision, **content), text=_best_text(cast(StoredLabels, content)))
+    return replace(with_field(supervision, **content), text=_consensus_or_best(cast(StoredLabels, content)))
 
 
-def _best_text(stored: StoredLabels) -> str:
+def _consensus_or_best(stored: StoredLabels) -> str:
     return stored["consensus"] if "consensus" in stored else best_alternative(stored["alternatives"])["text"]
 
 
@@ -199,12 +199,21 @@ def best_alternative(entries: Sequence[Alternative]) -> Alternative:
     return max(entries, key=lambda entry: votes[entry["text"]])
 
 
+def best_text(entries: Sequence[Alternative], location: str) -> str:
+    """The text of `best_alternative`, for a list that was read from a file. An error names ``location``."""
+    try:
+        return best_alternative(entries)["text"]
+    except ValueError as error:
+        raise ValueError(f"{location}: {error}") from None
+
+
 def shares_of(entries: Sequence[Alternative], scale: float) -> np.ndarray:
     """Log weights that sum to the source's weight within each source, since sources' scores cannot be compared."""
-    sources = [entry.get("source", 0) for entry in entries]
+    lists: dict[int, list[int]] = {}
+    for index, entry in enumerate(entries):
+        lists.setdefault(entry.get("source", 0), []).append(index)
     shares = np.empty(len(entries))
-    for source in set(sources):
-        indexes = [index for index, other in enumerate(sources) if other == source]
+    for indexes in lists.values():
         shares[indexes] = log_weights(len(indexes), [entries[index].get("score", 0.0) for index in indexes], scale)
         if "weight" in entries[indexes[0]]:
             shares[indexes] += math.log(entries[indexes[0]]["weight"])
@@ -225,7 +234,7 @@ def reference_text(supervision: "SupervisionSegment") -> str | None:
 def hypothesis_text(supervision: "SupervisionSegment") -> str | None:
     """The hypothesis for scoring or voting: the stored consensus, the best stored alternative, or else the text."""
     stored = field_of(supervision)
-    return _best_text(stored) if "alternatives" in stored else supervision.text
+    return _consensus_or_best(stored) if "alternatives" in stored else supervision.text
 
 
 def entries_of(
@@ -271,7 +280,9 @@ def field_of(supervision: "SupervisionSegment") -> StoredLabels:
         check_version(stored.get("version"), VERSION, location)
     if not isinstance(stored.get("consensus", ""), str) or stored.get("unit", "character") != "character":
         raise ValueError(f'{location}: "consensus" must be a string, and "unit" can only be "character"')
-    if "alternatives" in stored or not isinstance(stored.get("graph"), dict):
+    if not isinstance(stored.get("original_text"), str | None) or not isinstance(stored.get("graph"), dict | None):
+        raise ValueError(f'{location}: "original_text" must be a string, and "graph" an object')
+    if "alternatives" in stored or stored.get("graph") is None:
         check_alternatives(stored.get("alternatives"), location)
     return cast(StoredLabels, stored)
 

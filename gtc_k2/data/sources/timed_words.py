@@ -4,6 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 
 from gtc_k2.data.transcripts.time_marks import Segment
 from gtc_k2.text.markup import has_alternations
@@ -11,7 +12,7 @@ from gtc_k2.text.words import is_unspaced, normalize, split_units
 
 _NOT_SPOKEN = re.compile(r"[\W_]+")
 _DIGIT = re.compile(r"\d")
-_PAUSE = re.compile(r"[,.;:!?\u3001\u3002\uff01\uff0c\uff1f]\W*$")
+_PAUSE = re.compile(r"\W*[,.;:!?\u3001\u3002\uff01\uff0c\uff1f]")  # for a reversed word, so that time is linear
 # How long things take to say, in letters of English.
 _UNSPACED_LETTERS = 3.5
 _DIGIT_LETTERS = 4
@@ -46,7 +47,7 @@ class Word:
     @property
     def pause_letters(self) -> float:
         """The pause that its punctuation suggests after it, in the same measure."""
-        return _PAUSE_LETTERS if _PAUSE.search(self.text) else 0
+        return _PAUSE_LETTERS if _PAUSE.match(self.text[::-1]) else 0
 
 
 def words_of(text: str) -> list[Word]:
@@ -56,19 +57,18 @@ def words_of(text: str) -> list[Word]:
         has_braces = has_alternations(text)
     except ValueError:
         return [Word(text, "")]  # merging will name the broken markup
-    words: list[Word] = []
+    starts: list[int] = []
+    keys = []
     position = 0
     depth = 0
     for unit in split_units(text):
-        end = text.index(unit, position) + len(unit)
         key = _key(unit)
-        if words and (depth > 0 or not (key or unit[0] in "{<*")):
-            words[-1].text += text[position:end]
-        else:
-            words.append(Word(text[position:end], key))
+        if not starts or (depth <= 0 and (key or unit[0] in "{<*")):
+            starts.append(position)
+            keys.append(key)
         depth += has_braces * (unit.count("{") - unit.count("}"))
-        position = end
-    return words
+        position = text.index(unit, position) + len(unit)
+    return [Word(text[start:end], key) for (start, end), key in zip(pairwise([*starts, position]), keys, strict=True)]
 
 
 def word_times(segment: Segment, words: list[Word]) -> dict[int, tuple[float, float]]:

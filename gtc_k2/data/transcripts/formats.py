@@ -84,7 +84,8 @@ def is_lhotse_manifest(path: AnyPath) -> bool:
     if not is_manifest(path):
         return False
     head = "".join(line for _, line in islice(numbered_lines(path), _MANIFEST_LINES))
-    return ending(path) in (".yaml", ".yml") or not head or _LHOTSE_KEY.search(head) is not None
+    is_empty_list = not head and ending(path) == ".jsonl"
+    return ending(path) in (".yaml", ".yml") or is_empty_list or _LHOTSE_KEY.search(head) is not None
 
 
 def split_trn(line: str) -> tuple[str, str] | None:

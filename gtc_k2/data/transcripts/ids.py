@@ -10,6 +10,7 @@ from gtc_k2.data.importing.walk import AUDIO_ENDINGS
 from gtc_k2.data.transcripts.time_marks import ctm_id
 
 _OTHER_ENDINGS = {".txt", ".json", ".srt", ".vtt", ".lab", ".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
+_MAX_FOLDERS = 64  # that are compared, counting from the end of an id
 
 
 def matched_ids(names: Iterable[str], known: Iterable[str], owner: object) -> dict[str, str]:
@@ -57,7 +58,7 @@ def _tails(name: str) -> list[str]:
     suffix = PurePosixPath(parts[-1]).suffix
     if suffix.lower() in AUDIO_ENDINGS or suffix.lower() in _OTHER_ENDINGS:
         parts[-1] = parts[-1].removesuffix(suffix)
-    return ["/".join(parts[first:]) for first in range(len(parts))]
+    return ["/".join(parts[first:]) for first in (0, *range(1, len(parts))[-_MAX_FOLDERS:])]
 
 
 def without_extension(name: str) -> str:

@@ -2,8 +2,11 @@
 
 import json
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gtc_k2.files import AnyPath, check_outputs, check_version, ending, json_lines, keyed_lines, write_text
 from gtc_k2.graphs.formats.fields import field, is_index, number
@@ -22,7 +25,10 @@ class NBest(NamedTuple):
 def check_alternatives(entries: object, owner: str) -> list[dict[str, Any]]:
     """The ``alternatives`` of a JSON line or of a supervision, once their form has been checked."""
     if not (isinstance(entries, list) and entries and all(map(_is_alternative, entries))):
-        raise ValueError(f'{owner} needs "alternatives": a list of {{"text": string, "score": number}}')
+        raise ValueError(
+            f'{owner} needs "alternatives": a list of {{"text": string, "score": number}}, in which any "tokens" and '
+            '"source" are integers'
+        )
     scored = {(entry.get("source", 0), "score" in entry) for entry in entries}
     if len(scored) > len(dict(scored)):
         raise ValueError(f"{owner} gives a score to only some of its alternatives")
@@ -45,7 +51,7 @@ def read_nbest(path: AnyPath, scores: AnyPath | None = None, *, costs: bool = Fa
     if _is_json(path):
         if scores is not None:
             raise ValueError(f"{path} holds its own scores")
-        return _read_json(path)
+        return from_json_lists(json_lines(path))
     score_lines = {} if scores is None else keyed_lines(scores)
     ranked: dict[str, list[tuple[int, list[str], float]]] = {}
     for key, (location, text) in keyed_lines(path).items():
@@ -68,6 +74,23 @@ def read_nbest(path: AnyPath, scores: AnyPath | None = None, *, costs: bool = Fa
     return {
         name: NBest(list(texts), None if scores is None else list(values)) for name, (_, texts, values) in lists.items()
     }
+
+
+def from_json_lists(values: Iterable[tuple[str, Any]]) -> dict[str, NBest]:
+    """The N-best lists of JSON objects, given with their locations."""
+    lists = {}
+    for location, line in values:
+        if not isinstance(line, dict) or not isinstance(line.get("id"), str):
+            raise ValueError(f'{location}: expected an object with an "id" string')
+        check_version(line.get("version", VERSION), VERSION, location)
+        if line["id"] in lists:
+            raise ValueError(f"{location}: {line['id']} appears twice")
+        entries = check_alternatives(line.get("alternatives"), f"{location}: the list")
+        if len({"score" in entry for entry in entries}) > 1:
+            raise ValueError(f"{location}: the list gives a score to only some of its alternatives")
+        scores = [entry["score"] for entry in entries] if "score" in entries[0] else None
+        lists[line["id"]] = NBest([split_words(entry["text"]) for entry in entries], scores)
+    return lists
 
 
 def write_nbest(
@@ -105,36 +128,30 @@ def _is_alternative(entry: object) -> bool:
     return (
         isinstance(entry, dict)
         and isinstance(entry.get("text"), str)
-        and isinstance(entry.get("score", 0.0), (int, float))
-        and entry.get("score", 0.0) < math.inf
-        and isinstance(entry.get("tokens", []), list)
+        and (_is_finite(score := entry.get("score", 0.0)) or score == -math.inf)
+        and ("tokens" not in entry or _are_integers(entry["tokens"]))
         and isinstance(entry.get("source", 0), int)
     )
 
 
-def _has_valid_source(entry: Mapping[str, object]) -> bool:
+def _is_finite(value: object) -> bool:
+    return isinstance(value, (int, float)) and abs(value) <= sys.float_info.max  # JSON's integers have no limit
+
+
+def _are_integers(tokens: object) -> bool:
+    try:
+        return isinstance(tokens, list) and isinstance(sum(tokens), int | np.integer)  # quicker than testing each
+    except (TypeError, OverflowError):
+        return False
+
+
+def _has_valid_source(entry: Mapping[str, Any]) -> bool:
     weight = entry.get("weight", 1.0)
     reliability = entry.get("reliability", {})
     return (
-        isinstance(weight, (int, float))
-        and 0 < weight < math.inf
+        _is_finite(weight)
+        and weight > 0
         and all(isinstance(entry.get(key, ""), str) for key in ("name", "model", "model_digest"))
         and isinstance(reliability, dict)
-        and all(isinstance(value, (int, float)) and math.isfinite(value) for value in reliability.values())
+        and all(map(_is_finite, reliability.values()))
     )
-
-
-def _read_json(path: AnyPath) -> dict[str, NBest]:
-    lists = {}
-    for location, line in json_lines(path):
-        if not isinstance(line, dict) or not isinstance(line.get("id"), str):
-            raise ValueError(f'{location}: expected an object with an "id" string')
-        check_version(line.get("version", VERSION), VERSION, location)
-        if line["id"] in lists:
-            raise ValueError(f"{location}: {line['id']} appears twice")
-        entries = check_alternatives(line.get("alternatives"), f"{location}: the list")
-        if len({"score" in entry for entry in entries}) > 1:
-            raise ValueError(f"{location}: the list gives a score to only some of its alternatives")
-        scores = [entry["score"] for entry in entries] if "score" in entries[0] else None
-        lists[line["id"]] = NBest([split_words(entry["text"]) for entry in entries], scores)
-    return lists

@@ -56,7 +56,7 @@ def readings_of(word: str, ending: str, context: Context, all_capitals: bool) ->
 
 
 def _typed_fraction(match: re.Match[str]) -> str:
-    joint = "-" if match.string[: match.start()][-1:].isdigit() else ""
+    joint = "-" if match.string[max(match.start() - 1, 0) : match.start()].isdigit() else ""
     return joint + unicodedata.normalize("NFKC", match[0]).replace("\u2044", "/")
 
 

@@ -1,13 +1,11 @@
 """JSON that is no Lhotse manifest: a recogniser's results, N-best lists, or the rows of a table."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice
 
 from gtc_k2.data.transcripts.contents import UNKNOWN_MODEL, Transcripts, joined, of_recording
 from gtc_k2.data.transcripts.readers.recognizer_json import RESULT_KEYS, read_result
-from gtc_k2.files import AnyPath, ending, json_lines, numbered_lines, read_text
+from gtc_k2.files import AnyPath, is_json_lines, json_lines, parse_json, read_text
 
 _NAMES = "id", "audio", "path", "file"  # of the key that names the recording, where a file holds several results
 
@@ -21,11 +19,11 @@ def read_json_sources(path: AnyPath, recording: str) -> list[Transcripts]:
         return [_result(path, recording, {"segments": []}, str(path))]
     location, first = records[0]
     if "alternatives" in first:
-        from gtc_k2.data.transcripts.readers.lists import (
-            read_lists,
-        )  # slow to import, and Whisper's JSON does without it
+        # These are slow to import, and Whisper's JSON does without them.
+        from gtc_k2.data.transcripts.readers.lists import of_mapping
+        from gtc_k2.graphs.formats.nbest import from_json_lists
 
-        return [read_lists(path)]
+        return [of_mapping(path, from_json_lists(records))]
     if is_one_object and first and not {"text", *RESULT_KEYS} & first.keys():
         return [joined(path, [_keyed_result(path, name, value) for name, value in first.items()])]
     if any(isinstance(first.get(key), list) for key in RESULT_KEYS) or (is_one_object and _name(first) is None):
@@ -41,15 +39,11 @@ def read_json_sources(path: AnyPath, recording: str) -> list[Transcripts]:
 
 def _records(path: AnyPath) -> tuple[_Records, bool]:
     """The objects of JSON Lines or of a list, or the file's one object; and whether it is that."""
-    starts = [line.strip() for _, line in islice(numbered_lines(path), 2)]
     is_one_object = False
-    if ending(path) == ".jsonl" or (len(starts) == 2 and starts[0].startswith("{") and starts[0].endswith("}")):
+    if is_json_lines(path):
         values = list(json_lines(path))
     else:
-        try:
-            content = json.loads(read_text(path))
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise ValueError(f"{path}: not valid JSON ({error})") from None
+        content = parse_json(read_text(path), path)
         is_one_object = not isinstance(content, list)
         entries = enumerate([] if is_one_object else content, 1)
         values = [(str(path), content)] if is_one_object else [(f"{path}, entry {n}", entry) for n, entry in entries]

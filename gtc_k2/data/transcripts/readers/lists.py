@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from gtc_k2.data.manifests.stored_labels import best_alternative, source_entries
+from gtc_k2.data.manifests.stored_labels import best_text, source_entries
 from gtc_k2.data.transcripts.contents import UNKNOWN_MODEL, Transcripts
 from gtc_k2.files import AnyPath
 from gtc_k2.graphs.formats.nbest import NBest, read_nbest
@@ -26,5 +26,5 @@ def of_mapping(label: AnyPath, transcripts: Mapping[str, str | NBest]) -> Transc
             wordings = [words if isinstance(words, str) else " ".join(words) for words in transcript.transcripts]
             model = {} if transcript.scores is None else {"model": UNKNOWN_MODEL}
             lists[name] = source_entries(wordings, transcript.scores, **model)
-            texts[name] = best_alternative(lists[name])["text"]
+            texts[name] = best_text(lists[name], f"{label}, utterance {name}")
     return Transcripts(label, "json", texts, lists=lists)

@@ -1,5 +1,6 @@
 """A Lhotse manifest as one text for each utterance, or as the sources that it stores."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -12,7 +13,7 @@ from gtc_k2.data.manifests.stored_labels import (
     Alternative,
     Source,
     alternatives_of,
-    best_alternative,
+    best_text,
     by_source,
     hypothesis_text,
     reference_text,
@@ -53,7 +54,7 @@ def manifest_sources(path: AnyPath, items: Items) -> list[Transcripts]:
             name = nbest[0].get("name")
             key = nbest[0].get("source", 0) if name is None or name in names else name
             names.add(name)
-            segment = utterance.segment._replace(text=best_alternative(nbest)["text"])
+            segment = utterance.segment._replace(text=best_text(nbest, utterance.location))
             utterances[key].append(utterance._replace(segment=segment, entries=nbest))
     sources = []
     for key, members in utterances.items():
@@ -78,8 +79,10 @@ def _utterances(items: Items, hypotheses: bool) -> Iterator[_Utterance]:
                     raise ValueError("a supervision's id and text must be strings")
                 start = supervision.start + (0 if item is supervision else item.start)
                 segment = Segment(start, float(supervision.duration), text, supervision.id)
+                if not -math.inf < segment.start <= segment.end < math.inf:
+                    raise ValueError("a supervision's times must be finite, and it cannot end before it starts")
                 channel = supervision_channel(supervision)
-            except (ValueError, TypeError, IndexError) as error:  # Lhotse checks no types
+            except (ValueError, TypeError, IndexError, OverflowError) as error:  # Lhotse checks no types
                 raise ValueError(f"{location}: {error}") from None
             # Cuts of overlapping speech list a supervision in each cut that it reaches into.
             identity = supervision.id, text, channel, round(start, 2)

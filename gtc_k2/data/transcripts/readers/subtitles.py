@@ -18,13 +18,14 @@ from gtc_k2.text.words import join_units
 _TIME = r"(?:(\d{1,4}):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,6}))?"
 # Whisper also prints `[start --> end] text` on one line.
 _TIMING = re.compile(rf"(?P<bracket>\[)?{_TIME}\s*-->\s*{_TIME}(?(bracket)\](?P<text>.*)|(?:\s.*)?)")
-_LIKE_TIMING = re.compile(r"\d:\d\d\S*\s*-->|-->\s*\d+:\d|^\d+:\d\d:\d\d[.,]\d{3}\b|\d:\d\d[.,]\d{3}\W+\d+:\d\d")
+_LIKE_TIMING = re.compile(r"\d:\d\d\S{0,20}\s*-->|-->\s*\d+:\d|^\d+:\d\d:\d\d[.,]\d{3}\b|\d:\d\d[.,]\d{3}\W+\d+:\d\d")
 _VTT_BLOCK = re.compile(r"NOTE(\s.*)?|STYLE|REGION")
 _TAGS = re.compile(
     r"<rt>[^<]*(?:</rt>)?|</?(?:[biusc]|v|em|font|lang|ruby|span)(?:[\s.][^<>]*)?>|<[\d:.]+>|\{\\[^{}]*\}", re.I
 )
 _LINE_BREAK = re.compile(r"<br\s*/?>|\\N", re.I)
 _ADJACENT_SECONDS = 0.05
+_MAX_ROLLED_LINES = 20
 
 
 class _Cue(NamedTuple):
@@ -69,6 +70,8 @@ def _cues(path: AnyPath) -> list[_Cue]:
         body = [line for _, line in lines[first + 1 : following]]
         if following < len(lines):
             body = _without_identifier(body, has_numbers, is_vtt)
+        if has_numbers and (index := _next_number(lines[first - 1][1], body)) is not None:
+            raise ValueError(f"{lines[first + 1 + index][0]}: cue {body[index]} has no line of times")
         cues.append(_Cue(start, end, [timing["text"] or "", *(_before_other_blocks(body) if is_vtt else body)]))
     return cues
 
@@ -85,6 +88,14 @@ def _without_identifier(body: list[str], has_numbers: bool, is_vtt: bool) -> lis
     opens_block = last == len(body) - 1 and last > 0 and not body[last - 1]
     is_number = body[last].isdecimal()
     return body[:last] if (opens_block and (is_vtt or is_number)) or (has_numbers and is_number) else body
+
+
+def _next_number(number: str, body: list[str]) -> int | None:
+    """Where the next cue's number opens a block among a cue's lines, as it does if the times after it are lost."""
+    if not (number.isdecimal() and len(number) < 10 and body and body[0]):  # some files have a gap after every line
+        return None
+    following = str(int(number) + 1)
+    return next((index for index in range(1, len(body)) if body[index] == following and not body[index - 1]), None)
 
 
 def _before_other_blocks(body: list[str]) -> list[str]:
@@ -124,7 +135,7 @@ def _without_rolling(cues: list[_Cue]) -> list[_Cue]:
 
 def _rolled_lines(before: _Cue, cue: _Cue) -> int:
     """How many lines at the top of ``cue`` were at the bottom of the cue before it."""
-    counts = range(min(len(before.lines), len(cue.lines)) if _is_adjacent(before, cue) else 0, 0, -1)
+    counts = range(min(len(before.lines), len(cue.lines), _MAX_ROLLED_LINES) if _is_adjacent(before, cue) else 0, 0, -1)
     return next((count for count in counts if before.lines[-count:] == cue.lines[:count]), 0)
 
 
