@@ -87,9 +87,15 @@ def _between(graph: RaggedArcs, sources: np.ndarray, first: int, last: int) -> t
     """The paths of a top-sorted graph from one state to another, and the arcs that they copy."""
     arcs = np.arange(graph.arc_splits[first], graph.arc_splits[last + 1])
     arcs = arcs[graph.destinations[arcs] <= last]
-    columns = [sources[arcs] - first, graph.destinations[arcs] - first, graph.labels[arcs]]
+    starts = sources[arcs] - first
+    ends = graph.destinations[arcs] - first
+    labels = graph.labels[arcs]
     weights = take(graph.scores, arcs)
-    if FINAL in columns[2]:
-        return from_arc_list(last - first, *columns, weights), arcs
-    columns = [np.append(column, end) for column, end in zip(columns, (last - first, 0, FINAL), strict=True)]
-    return from_arc_list(last - first + 1, *columns, torch.nn.functional.pad(weights, (0, 1))), arcs
+    final = last - first
+    if FINAL not in labels:
+        starts = np.append(starts, final)
+        final += 1
+        ends = np.append(ends, final)
+        labels = np.append(labels, FINAL)
+        weights = torch.nn.functional.pad(weights, (0, 1))
+    return from_arc_list(final, starts, ends, labels, weights), arcs
