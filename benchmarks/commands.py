@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -14,8 +15,10 @@ import soundfile
 from harness import machine
 from tabulate import tabulate
 
-WORDS = ["".join(random.Random(number).choices("abcdefghijklmnop", k=4)) for number in range(200)]
+LETTERS = "abcdefghijklmnop"
+WORDS = ["".join(random.Random(number).choices(LETTERS, k=4)) for number in range(200)]
 FILES = 100
+RATE, FRAME_SECONDS = 16000, 0.02
 # Without the cache, whose size is a setting, and with everything in the process that is measured.
 TRAINING = "training.steps=30 model.kind=conv workers=0 features.cache_megabytes=0 max_collapsed_share=1"
 COMMANDS = {
@@ -24,6 +27,9 @@ COMMANDS = {
     "train, 30 steps": f"train --cuts cuts.jsonl.gz --exp-dir seed {TRAINING}",
     "decode": "decode --model seed --cuts cuts.jsonl.gz --output hypotheses.txt",
     "align": "align --model seed --cuts cuts.jsonl.gz --ctm all.ctm",
+    "transcribe, a folder": "transcribe --model seed files --format json --output-dir transcripts",
+    "segment, saved scores": "segment --model scores long.wav long.txt --output segments.jsonl.gz",
+    "audit, saved scores": "audit --model scores --cuts cuts.jsonl.gz --output audit.json --mended mended.jsonl.gz",
     "pseudo-label": "pseudo-label --model seed --cuts cuts.jsonl.gz --output pseudo.jsonl.gz",
     "pseudo-label --calibrate": "pseudo-label --model seed --cuts cuts.jsonl.gz --output calibrated.jsonl.gz "
     "--calibrate cuts.jsonl.gz",
@@ -41,8 +47,14 @@ COMMANDS = {
 def write_corpus(folder: Path, size: int) -> None:
     """Utterances of about two seconds of noise, each with four words, and three versions of their texts."""
     rng = random.Random(0)
+    (folder / "files").mkdir()
     for number in range(FILES):
-        soundfile.write(folder / f"{number}.wav", np.random.default_rng(number).normal(0, 0.1, 3 * 16000), 16000)
+        noise = np.random.default_rng(number).normal(0, 0.1, 3 * RATE)
+        soundfile.write(folder / f"{number}.wav", noise, RATE)
+    # Steady noise would be muted as a pause, so the files to transcribe swell four times a second.
+    soundfile.write(folder / "swelling.wav", noise[: 2 * RATE] * np.sin(np.linspace(0, 8 * np.pi, 2 * RATE)) ** 4, RATE)
+    for number in range(size):
+        (folder / "files" / f"{number}.wav").hardlink_to(folder / "swelling.wav")
     texts = [rng.choices(WORDS, k=4) for _ in range(size)]
     rows = (
         f"u{n}\t{n % FILES}.wav\t{n / size:.7f}\t2.5\ts{n // 20}\t{' '.join(text)}\n" for n, text in enumerate(texts)
@@ -51,6 +63,30 @@ def write_corpus(folder: Path, size: int) -> None:
     for source in range(3):
         noisy = ([word if rng.random() < 0.8 else rng.choice(WORDS) for word in text] for text in texts)
         (folder / f"{source}.txt").write_text("".join(f"u{n} {' '.join(text)}\n" for n, text in enumerate(noisy)))
+    write_scores(folder, texts, [2.5 - n / size for n in range(size)])
+
+
+def write_scores(folder: Path, texts: list[list[str]], durations: list[float]) -> None:
+    """Log probabilities that spell the texts but for one word in 50, since a model of noise can confirm no text.
+
+    They are saved for each utterance, and for all as one recording, whose audio and text are written too.
+    """
+    rng = np.random.default_rng(0)
+    symbols = ["<blk>", "|", *LETTERS]
+    arrays: dict[str, Any] = {}
+    for number, (text, seconds) in enumerate(zip(texts, durations, strict=True)):
+        said = "".join(f"{word if rng.random() < 0.98 else WORDS[rng.integers(len(WORDS))]}|" for word in text)
+        path = np.zeros(round(seconds / FRAME_SECONDS), int)
+        path[5 : 5 + 3 * len(said) : 3] = [*map(symbols.index, said)]
+        arrays[f"u{number}"] = np.float32(10 * np.eye(len(symbols))[path] + rng.normal(size=(len(path), len(symbols))))
+    arrays["long"] = np.concatenate([*arrays.values()])
+    (folder / "scores").mkdir()
+    np.savez(folder / "scores" / "all.npz", **arrays)
+    (folder / "scores" / "tokens.txt").write_text("".join(f"{name} {label}\n" for label, name in enumerate(symbols)))
+    (folder / "scores" / "log_probs.json").write_text(json.dumps({"frame_seconds": FRAME_SECONDS}))
+    samples = round(len(arrays["long"]) * FRAME_SECONDS * RATE)
+    soundfile.write(folder / "long.wav", np.resize(soundfile.read(folder / "0.wav", dtype="int16")[0], samples), RATE)
+    (folder / "long.txt").write_text("".join(f"{' '.join(text)}.\n" for text in texts))
 
 
 def measured(words: str, folder: Path) -> list[float]:
