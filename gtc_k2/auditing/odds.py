@@ -6,11 +6,12 @@ Gains cannot be compared in nats: a word is worth about 7 to a small model of wo
 measured in the model's evidence for one word. The other terms discount the errors that a model makes itself, which
 run over several words, spell words that no transcript has, and come where it is unsure of its frames.
 
-The weights are those of a logistic regression on planted errors; docs/auditing.md names the data.
+The weights are those of a logistic regression on planted errors, rounded; benchmarks/audit_weights.py fits them.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import kaldialign
 import torch
@@ -18,11 +19,19 @@ import torch
 from gtc_k2.auditing.edits import Edit, Phrase, edited
 from gtc_k2.auditing.transcript import letters_of
 
-_INTERCEPT = 2.2
-_GAIN_WEIGHT = 8.0
-_WORD_COST = 3.8
-_UNKNOWN_LETTER_COST = 0.7
-_UNCERTAINTY_COST = 2.0
+
+class Weights(NamedTuple):
+    """The factors of the formula above."""
+
+    intercept: float
+    gain: float
+    word_cost: float
+    letter_cost: float
+    uncertainty_cost: float
+
+
+WEIGHTS = Weights(2.2, 8.0, 3.8, 0.7, 2.0)
+
 _PRIOR_EVIDENCE = 10.0  # in nats; it counts as one word, so that silent audio has an estimate too
 
 
@@ -46,20 +55,24 @@ class ErrorOdds:
 
     def __call__(self, words: Sequence[Phrase], gains: Mapping[Edit, float], doubt: float) -> dict[Edit, float]:
         """The log odds of each edit of a stretch, which has these words and the `uncertainty` ``doubt``."""
-        base = _INTERCEPT - _UNCERTAINTY_COST * math.sqrt(doubt)
-        return {edit: base + self._score(words, edit, gain, _UNKNOWN_LETTER_COST) for edit, gain in gains.items()}
+        base = WEIGHTS.intercept - WEIGHTS.uncertainty_cost * math.sqrt(doubt)
+        return {edit: base + self._score(words, edit, gain, WEIGHTS.letter_cost) for edit, gain in gains.items()}
 
     def likeliest(self, words: Sequence[Phrase], gains: Mapping[Edit, float], doubt: float) -> Edit:
         """Which of these edits is right, given that one is.
 
         A spelling that no transcript has is poor proof of an error, but it is believed as far as the model is sure.
         """
-        letter_cost = _UNKNOWN_LETTER_COST * min(doubt, 1.0)
+        letter_cost = WEIGHTS.letter_cost * min(doubt, 1.0)
         return max(gains, key=lambda edit: self._score(words, edit, gains[edit], letter_cost))
 
-    def _score(self, words: Sequence[Phrase], edit: Edit, gain: float, letter_cost: float) -> float:
+    def size_of(self, words: Sequence[Phrase], edit: Edit) -> tuple[int, int]:
+        """How many words the edit changes, and how many letters it writes in words that no transcript has."""
         written = edited(words[edit.first : edit.end], [])
         changed = kaldialign.edit_distance(written, edit.heard)["total"] if written else len(edit.heard)
         new_words = (letters_of(word) for word in edit.heard if word not in self._known and word not in written)
-        unknown_letters = sum(len(word) for word in new_words if word not in self._known)
-        return _GAIN_WEIGHT * gain / self._evidence - _WORD_COST * changed - letter_cost * unknown_letters
+        return changed, sum(len(word) for word in new_words if word not in self._known)
+
+    def _score(self, words: Sequence[Phrase], edit: Edit, gain: float, letter_cost: float) -> float:
+        changed, unknown_letters = self.size_of(words, edit)
+        return WEIGHTS.gain * gain / self._evidence - WEIGHTS.word_cost * changed - letter_cost * unknown_letters
