@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -23,7 +24,9 @@ from gtc_k2.data.manifests.corpus import Corpus
 from gtc_k2.data.manifests.io import name_of, supervision_of
 from gtc_k2.errors import Unusable
 from gtc_k2.experiment import derived
+from gtc_k2.files import AnyPath
 from gtc_k2.inference.decoder import make_grammar
+from gtc_k2.inference.loading import load_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.native.openmp import fork_safe
 from gtc_k2.progress import progress_bar
@@ -57,18 +60,23 @@ class _Batch(NamedTuple):
 
 @fork_safe
 def audit(
-    recognizer: Recognizer, cuts: Iterable[Cut], config: Config | None = None, *, min_probability: float = 0.25
+    recognizer: Recognizer | AnyPath,
+    cuts: Iterable[Cut],
+    config: Config | None = None,
+    *,
+    min_probability: float = 0.25,
 ) -> Audit:
     """Rank utterances by how likely their transcripts are wrong, and name the suspect words.
 
     Args:
-        recognizer: Any CTC model that `load_recognizer` gives. It may have been trained on these transcripts.
+        recognizer: Any CTC model that `load_recognizer` takes or gives. It may have been trained on these transcripts.
         cuts: Read once, and kept on disk. Their text may have capitals, punctuation, digits and markup.
         config: Its ``labels`` say how text is read. Rival words are the corpus's own, unless ``search`` names others.
         min_probability: The probability of being wrong from which words are suspects.
     """
     if not 0 < min_probability < 1:
         raise ValueError(f"min_probability must be above 0 and below 1, not {min_probability}")
+    recognizer = load_recognizer(recognizer, config) if isinstance(recognizer, str | os.PathLike) else recognizer
     recognizer.require_ctc("auditing")
     corpus = Corpus.of(cuts)
     config = derived.with_markup(config or Config(), corpus)

@@ -18,7 +18,7 @@ class CorpusVocabulary:
         self._speller = speller
         self.spoken = set(speller.tokenizer.symbols[1:] if speller.tokens_are_words else ())
         self._written: Counter[str] = Counter()
-        self._has_lower_case = False
+        self._lower_case_lead = 0  # how many more transcripts have small letters than have only capitals
 
     def add(self, transcript: Transcript) -> None:
         """Add the words of one transcript."""
@@ -28,7 +28,8 @@ class CorpusVocabulary:
         written = [word for word in map(as_typed, pieces) if not tag_of(word)]
         # The first word of a sentence does not show whether it is a name.
         self._written.update(split_edges(word)[0] for before, word in pairwise(written) if not ends_sentence(before))
-        self._has_lower_case = self._has_lower_case or any(word != word.upper() for word in written)
+        text = "".join(written)
+        self._lower_case_lead += (text != text.upper()) - text.isupper()
 
     def grammar(self) -> Grammar | None:
         """Any sequence of the corpus's words. A model whose tokens are words needs no grammar."""
@@ -44,5 +45,5 @@ class CorpusVocabulary:
 
     def _cased(self, heard: str) -> str:
         word = split_edges(heard)[0] or heard
-        usual = word.lower() if self._has_lower_case else word.upper()
+        usual = word.lower() if self._lower_case_lead > 0 else word.upper()
         return max([usual, word, word.capitalize(), word.upper()], key=self._written.__getitem__)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -17,6 +18,7 @@ from gtc_k2.data.importing.recordings import recording_of
 from gtc_k2.data.importing.source import MAX_SECONDS
 from gtc_k2.errors import BadTranscript, UnknownWord, Unusable
 from gtc_k2.files import AnyPath
+from gtc_k2.inference.loading import load_recognizer
 from gtc_k2.inference.recognizer import Recognizer
 from gtc_k2.inference.windows import windowed_if_paused
 from gtc_k2.progress import progress_bar
@@ -40,7 +42,7 @@ class WrongText(Unusable):
 
 
 def segment(
-    recognizer: Recognizer,
+    recognizer: Recognizer | AnyPath,
     audio: AnyPath,
     text: AnyPath | None = None,
     config: Config | None = None,
@@ -55,7 +57,7 @@ def segment(
     is what was spoken, its ``custom`` has ``written`` and ``score``, and its ``word`` alignment has the written words.
 
     Args:
-        recognizer: A CTC model, from `load_recognizer`.
+        recognizer: A CTC model that `load_recognizer` takes or gives.
         audio: An audio file, or a folder of them.
         text: A plain, SRT or WebVTT file, or a folder of those, named like the audio. By default they lie beside it.
         config: Gives ``labels.language``, ``labels.lexicon`` and ``max_skipped_share``.
@@ -63,6 +65,7 @@ def segment(
         converted: The folder for mono FLAC copies of compressed and stereo audio, to which the cuts then refer.
         skipped: Notes the recordings that are left out.
     """
+    recognizer = load_recognizer(recognizer, config) if isinstance(recognizer, str | os.PathLike) else recognizer
     recognizer.require_ctc("segmenting")
     config = config or Config()
     skipped = skipped or Skipped()

@@ -46,7 +46,7 @@ class Segmenter:
         self._merge_repeated = merge_repeated
 
     def __call__(
-        self, log_probs: torch.Tensor, text: str | SpelledText, loudness: np.ndarray | None = None
+        self, log_probs: torch.Tensor | np.ndarray, text: str | SpelledText, loudness: np.ndarray | None = None
     ) -> list[Segment]:
         """The segments in order of time. There are none if the text is not that of this recording.
 
@@ -55,13 +55,15 @@ class Segmenter:
             text: What was said, in the order in which it was said, with any gaps and additions.
             loudness: The audio's power for each 10 ms. With it, segments end at the quietest moment of a pause.
         """
+        if not isinstance(text, str | SpelledText):
+            raise TypeError(f"text must be one string with all its sentences, not a {type(text).__name__}")
         is_filler = self.speller.is_filler
         if log_probs.ndim != 2 or log_probs.shape[1] != len(is_filler):
             raise ValueError(f"log_probs must be [frames, {len(is_filler)}], not {list(log_probs.shape)}")
         text = self.speller(text) if isinstance(text, str) else text
         if not (len(log_probs) and any(text.readings)):
             return []
-        costs = FrameCosts(log_probs.detach().float().cpu().numpy(), is_filler)
+        costs = FrameCosts(torch.as_tensor(log_probs).detach().float().cpu().numpy(), is_filler)
         matches = match_words(text, costs, self._frame_seconds, self._merge_repeated)
         stretches = trusted_stretches(matches, text, costs, self.speller.starts_word, self._frame_seconds)
         builder = SegmentBuilder(text, costs.is_speech, matches, self._frame_seconds, loudness)

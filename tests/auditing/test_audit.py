@@ -196,3 +196,15 @@ def test_alternatives_are_the_likeliest_combinations_and_the_written_text(count)
     }
     kept = [*sorted(every, key=every.get, reverse=True)[:MAX_ALTERNATIVES], text]
     assert alternatives(text, suspects) == pytest.approx({words: math.log(every[words]) for words in kept}, abs=1e-4)
+
+
+def test_heard_words_take_the_case_of_most_transcripts(tmp_path):
+    pairs = [("dog sat", "CAT SAT"), ("a rug", "A RUG"), ("the mat", "The mat")]
+    assert audited(tmp_path, pairs, "words")[0].corrected == "DOG SAT"
+
+
+def test_the_model_may_be_a_path_but_the_cuts_may_not(tmp_path):
+    _, cuts = saved(tmp_path, WORDS, [(["the", "cat"], "the dog")])
+    assert gtc.audit(tmp_path, cuts)[0].corrected == "the cat"
+    with pytest.raises(TypeError, match="stream_utterances"):
+        gtc.audit(tmp_path, "cuts.jsonl")

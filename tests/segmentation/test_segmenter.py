@@ -201,3 +201,12 @@ def test_a_word_that_a_line_broke_is_read_as_it_was_said(hyphen, kind):
     tokenizer = LETTERS if kind == "char" else TableTokenizer("word", sorted(set(said.split())))
     text = f"The \ufb01rst exhi{hyphen}bition of his well-\nknown sister was in the old town hall."
     assert [segment.spoken for segment in found([said], text, tokenizer)] == [said]
+
+
+def test_the_scores_may_be_an_array_and_the_text_must_be_one_string():
+    said = prose(3, 0)
+    log_probs, _ = heard(said)
+    segmenter = gtc.Segmenter(LETTERS, STEP)
+    assert " ".join(part.spoken for part in segmenter(log_probs.numpy(), typed(said))) == " ".join(said)
+    with pytest.raises(TypeError, match="one string"):
+        segmenter(log_probs, said)

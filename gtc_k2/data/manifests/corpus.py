@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pickle
 import tempfile
 import weakref
@@ -29,6 +30,8 @@ class Corpus(Sequence[Cut]):
     """
 
     def __init__(self, cuts: Iterable[Cut]) -> None:
+        if isinstance(cuts, str | os.PathLike):
+            raise TypeError(f"expected cuts, not the path {cuts}; stream_utterances reads a manifest")
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets = array("q", [0])
         weakref.finalize(self, self._file.close)
