@@ -1,27 +1,20 @@
 """Finds each recording's text, and reads it."""
 
 import os
-import re
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from gtc_k2.data.importing.walk import AUDIO_ENDINGS, files_within
 from gtc_k2.data.transcripts.contents import file_id
 from gtc_k2.data.transcripts.formats import HEAD_LINES, signed_format
-from gtc_k2.data.transcripts.readers.captions import without_descriptions, without_speaker
+from gtc_k2.data.transcripts.readers.captions import is_time_stamp, speaker_labels, without_descriptions
 from gtc_k2.data.transcripts.readers.folders import PLAIN_ENDINGS, starts_with_ids
-from gtc_k2.data.transcripts.readers.subtitles import read_subtitles
+from gtc_k2.data.transcripts.readers.subtitles import spoken_cues
 from gtc_k2.files import ending, read_text, split_key
 
 _SUBTITLE_ENDINGS = ".vtt", ".srt"
 _TEXT_ENDINGS = *_SUBTITLE_ENDINGS, *PLAIN_ENDINGS
 _LONGEST_NAME = 300  # in a message
-
-_NAME = r"[^\W\d_][\w.'-]{0,24}(?: \w[\w.'-]{0,24}){0,2}"
-_TIME = r"\d{1,3}:\d\d(?:[:.,]\d{1,3}){0,6}"  # also two of them, as in YouTube's SBV
-_TIME_LINE = re.compile(rf"(?:(?P<name>{_NAME})\s+)?\(?{_TIME}\)?:?")
-_SPEAKER = re.compile(rf"(?P<name>{_NAME})(?: \({_TIME}\))?:(?:\s+|$)")
 
 
 class Pair(NamedTuple):
@@ -82,30 +75,13 @@ def read_loose_text(path: Path) -> str:
     if filled and filled[0].lower().startswith(("<!doctype html", "<html")):
         raise ValueError(f"{path} is HTML; save it as plain text")
     if kind == "subtitles" or ending(path) in _SUBTITLE_ENDINGS:
-        return _without_labels([cue.text or "" for cue in read_subtitles(path, sort=False)])
+        return _without_labels([cue.text or "" for cue in spoken_cues(path, sort=False)])
     if starts_with_ids(path, filled):
         return "\n\n".join(split_key(line)[1] for line in filled)
-    return _without_labels([without_descriptions(line) for line in lines if not _is_time(line.strip())])
-
-
-def _is_time(line: str) -> bool:
-    """Whether the line is only a time stamp, as in ``0:05`` or ``Speaker 1 (00:05):``."""
-    match = _TIME_LINE.fullmatch(line)
-    return match is not None and _is_name(match["name"] or "")
-
-
-def _is_name(words: str) -> bool:
-    return not any(word[0].islower() for word in words.split())
+    return _without_labels([without_descriptions(line) for line in lines if not is_time_stamp(line.strip())])
 
 
 def _without_labels(lines: list[str]) -> str:
-    """The text without speakers' names, which would each leave a wildcard. A new turn starts a paragraph.
-
-    A name is in capitals or starts several lines, unlike most words before a colon.
-    """
-    matches = [match if (match := _SPEAKER.match(line)) and _is_name(match["name"]) else None for line in lines]
-    counts = Counter(match["name"] for match in matches if match)
-    return "\n".join(
-        f"\n{line[match.end() :]}" if match and (counts[match["name"]] > 1 or without_speaker(line) != line) else line
-        for line, match in zip(lines, matches, strict=True)
-    )
+    """The text without speakers' names, which would each leave a wildcard. A new turn starts a paragraph."""
+    labels = speaker_labels(lines)
+    return "\n".join(f"\n{line[len(label) :]}" if label else line for line, label in zip(lines, labels, strict=True))

@@ -64,6 +64,11 @@ def test_timed_text_in_each_form(tmp_path, name, text):
     [
         (["{\\an8}<i>Tom &amp; <unk></i>", "[door\nslams]", "(sighs)", "♪ la ♪"], "Tom & <unk> la"),
         (["- JOHN: Yes.\n- No (really).", ">> [SPEAKER_00]: -5 now"], "Yes. No (really). -5 now"),
+        (
+            ["Ann Lee: Hi.", "Bo (he/him): Rule: go.", "Ann Lee: Bye.", "Cy: Yes.", "Ann Lee:"],
+            "Hi. Rule: go. Bye. Yes.",
+        ),
+        (["Question: why?", "So.", "Question: how?", "Thus."], "Question: why? So. Question: how? Thus."),
         (["NOTE: ALL CAPITALS"], "NOTE: ALL CAPITALS"),
         (["今天天气\n很好"], "今天天气很好"),
         (["{ a / b } c"], "{ a / b } c"),

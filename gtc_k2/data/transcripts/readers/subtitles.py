@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from gtc_k2.data.transcripts.readers.captions import without_descriptions, without_speaker
+from gtc_k2.data.transcripts.readers.captions import speaker_labels, without_descriptions, without_speaker
 from gtc_k2.data.transcripts.time_marks import Segment
 from gtc_k2.files import AnyPath, all_lines
 from gtc_k2.text.words import join_units
@@ -36,7 +36,17 @@ class _Cue(NamedTuple):
     lines: list[str]
 
 
-def read_subtitles(path: AnyPath, sort: bool = True) -> list[Segment]:
+def read_subtitles(path: AnyPath) -> list[Segment]:
+    """`spoken_cues`, less the speakers' names if most cues begin with one, as in Zoom's transcripts of meetings."""
+    cues = spoken_cues(path)
+    texts = [cue.text or "" for cue in cues]
+    if 2 * sum(map(bool, speaker_labels(texts))) <= len(cues):
+        return cues
+    spoken = (text[len(label) :] for text, label in zip(texts, speaker_labels(texts, everyone=True), strict=True))
+    return [Segment(cue.start, cue.duration, text) for cue, text in zip(cues, spoken, strict=True) if text]
+
+
+def spoken_cues(path: AnyPath, sort: bool = True) -> list[Segment]:
     """The cues that hold speech, in order of time or else of the file. Text that a display repeats is read once."""
     cues = _without_highlights(sorted(_cues(path), key=lambda cue: cue.start) if sort else _cues(path))
     cues = _without_rolling([cue._replace(lines=_plain_lines(cue)) for cue in cues])
