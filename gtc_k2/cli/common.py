@@ -7,7 +7,8 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -60,6 +61,17 @@ class Command(click.Command):
             raise  # click ends quietly
         except (ValueError, OSError, ImportError) as error:
             raise click.ClickException(" ".join(str(error).split())) from error
+
+
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For a short command's imports, whose objects the garbage collector then never has to look at."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def say(text: object) -> None:

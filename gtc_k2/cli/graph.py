@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, SOURCE, Command, json_option
+from gtc_k2.cli.common import EXISTING_FILE, NEW_FILE, SOURCE, Command, json_option, lasting_objects
 from gtc_k2.cli.graph_outputs import Output
 
 _TRAINING_SETTINGS = {"scale": "labels.scale", "prune": "labels.prune", "unweighted": "labels.weighted=false"}
@@ -75,18 +75,20 @@ def graph(
     if (scores or costs) and (not nbest or (scores and costs) or len(scores or costs) > len(sources)):
         raise ValueError("give either --scores or --costs, only with --nbest, and at most once for each source")
 
-    from gtc_k2.data.sources.by_id import group_by_id
-    from gtc_k2.data.sources.inputs import load_sources
-    from gtc_k2.data.sources.merged import Merged, MergeOptions
-    from gtc_k2.data.transcripts.files import read_transcripts
-    from gtc_k2.data.transcripts.readers.lists import read_lists
+    with lasting_objects():
+        from gtc_k2.data.sources.by_id import group_by_id
+        from gtc_k2.data.sources.inputs import load_sources
+        from gtc_k2.data.sources.merged import Merged, MergeOptions
+        from gtc_k2.data.transcripts.files import read_transcripts
+        from gtc_k2.data.transcripts.readers.lists import read_lists
 
     utterances = []
     names: list[str] = []
     if cuts is not None:  # only cuts need Lhotse, and so torch
-        from gtc_k2.data.sources.by_cut import group_by_cut
-        from gtc_k2.data.sources.cut_index import CutIndex
-        from gtc_k2.data.sources.merge import read_cuts
+        with lasting_objects():
+            from gtc_k2.data.sources.by_cut import group_by_cut
+            from gtc_k2.data.sources.cut_index import CutIndex
+            from gtc_k2.data.sources.merge import read_cuts
 
         utterances = read_cuts(cuts)
         index = CutIndex(utterances)

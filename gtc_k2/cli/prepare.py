@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, settings_options
+from gtc_k2.cli.common import NEW_FILE, SOURCE, Command, lasting_objects, settings_options
 
 
 @click.command(cls=Command)
@@ -22,9 +22,10 @@ def prepare(source: Path, output: Path, max_seconds: float, config_files: list[P
     \b
     gtc-k2 prepare transcripts.csv --output cuts.jsonl.gz
     """
-    from gtc_k2.config import load_config
-    from gtc_k2.data.importing.source import check_output, import_cuts
-    from gtc_k2.data.manifests.io import write_cuts
+    with lasting_objects():
+        from gtc_k2.config import load_config
+        from gtc_k2.data.importing.source import check_output, import_cuts
+        from gtc_k2.data.manifests.io import write_cuts
 
     check_output(output, source, config_files)
     config = load_config(config_files, overrides)

@@ -172,7 +172,7 @@ def frame_posteriors(
         frame_counts(log_probs, input_lengths)
         scores = (log_probs.clone() if log_probs.is_inference() else log_probs).detach().requires_grad_()
         losses = gtc_loss(scores, graphs, input_lengths, reduction="none", engine=engine, blank=blank)
-        return torch.autograd.grad(losses, scores, -torch.ones_like(losses))[0]
+        return torch.autograd.grad(-losses.sum(), scores)[0]  # given grad_outputs, torch 2 would import SymPy
 
 
 @eager
