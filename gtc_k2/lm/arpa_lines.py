@@ -108,32 +108,44 @@ def parse_lines(data: np.ndarray, position: int, rows: Rows) -> tuple[int, int, 
 
 
 @inlined
-def _bucket(spellings: Spellings, data: np.ndarray, start: int, end: int) -> int:
-    """Where the table has these bytes, or else the free place for them."""
+def _first_bucket(spellings: Spellings, data: np.ndarray, start: int, end: int) -> int:
+    """Where the search for these bytes begins."""
     mixed = np.uint64(0)
     for index in range(start, end):
-        mixed = (mixed + np.uint64(data[index])) * np.uint64(0x9E3779B97F4A7C15)
-    bucket = wide(mixed >> np.uint64(32))
-    while True:
-        bucket = (bucket + 1) & (len(spellings.table) - 1)
-        number = spellings.table[bucket] - 1
-        if number < 0:
-            return bucket
-        first = spellings.splits[number]
-        if spellings.splits[number + 1] - first == end - start:
-            matched = 0
-            while matched < end - start and spellings.text[first + matched] == data[start + matched]:
-                matched += 1
-            if matched == end - start:
-                return bucket
+        mixed = (mixed + np.uint64(data[np.uint64(index)])) * np.uint64(0x9E3779B97F4A7C15)
+    return wide(mixed >> np.uint64(32)) & (len(spellings.table) - 1)
+
+
+@inlined
+def _is_spelled(spellings: Spellings, number: int, data: np.ndarray, start: int, end: int) -> bool:
+    """Whether the spelling of this number is these bytes."""
+    first = spellings.splits[number]
+    if spellings.splits[number + 1] - first != end - start:
+        return False
+    matched = 0
+    while matched < end - start and spellings.text[np.uint64(first + matched)] == data[np.uint64(start + matched)]:
+        matched += 1
+    return matched == end - start
 
 
 @kernel
 def number_words(spellings: Spellings, size: int, data: np.ndarray, spans: np.ndarray, numbers: np.ndarray) -> int:
     """Write the number of each of ``[words, 2]`` spans, adding new ones to the ``size`` known. Returns the new size."""
+    buckets = np.empty(len(spans), np.int64)
+    for word in range(len(spans)):
+        buckets[word] = _first_bucket(spellings, data, wide(spans[word, 0]), wide(spans[word, 1]))
+    # A first guess for each word. This loop has no branch, so the cache misses of different words overlap.
+    for word in range(len(spans)):
+        guess = spellings.table[buckets[word]] - 1
+        begins_alike = spellings.text[spellings.splits[max(guess, 0)]] == data[spans[word, 0]]
+        numbers[word] = (guess + 1) * begins_alike - 1
     for word in range(len(spans)):
         start, end = wide(spans[word, 0]), wide(spans[word, 1])
-        bucket = _bucket(spellings, data, start, end)
+        if numbers[word] >= 0 and _is_spelled(spellings, wide(numbers[word]), data, start, end):
+            continue
+        bucket = buckets[word]
+        while spellings.table[bucket] and not _is_spelled(spellings, spellings.table[bucket] - 1, data, start, end):
+            bucket = (bucket + 1) & (len(spellings.table) - 1)
         if spellings.table[bucket] == 0:
             first = spellings.splits[size]
             for index in range(end - start):

@@ -13,6 +13,7 @@ START = -1  # stands for <s>, which is a history and never a predicted word
 
 _ROOT, _START_NODE = 0, 1  # these two nodes are also the first two states
 _FIRST_NGRAM = 2
+_COLUMN_TYPES = np.int32, np.int32, np.float32, np.float32  # of the first fields of _Nodes
 _SPARE_NODES = 2**16  # room for a block of n-grams whose contexts are all missing
 _LARGEST_FIRST_SIZE = 2**24  # the counts are only what a file claims
 
@@ -39,7 +40,7 @@ class NGramTrie:
         self._expected_size = sum(counts) + _SPARE_NODES
         size = min(self._expected_size, _LARGEST_FIRST_SIZE)
         contexts = min(self._expected_size - counts[-1], _LARGEST_FIRST_SIZE)
-        self._columns = [np.empty(size, dtype) for dtype in (np.int32, np.int32, np.float32, np.float32)]
+        self._columns: list[np.ndarray] = [np.empty(size, dtype) for dtype in _COLUMN_TYPES]
         self._table = np.zeros(2 * contexts, np.int32)
         self._nodes().back_offs[_START_NODE] = 0
         self._size = _FIRST_NGRAM
@@ -56,9 +57,9 @@ class NGramTrie:
         parents, *columns = (column[: self._size] for column in self._columns)
         del self._columns, self._table
         start_back_off = columns[-1][_START_NODE]
-        spare = np.empty(self._size, np.int32)
+        spare: np.ndarray = np.empty(self._size, np.int32)
         splits, history_arcs = _number_arcs(parents, columns[0], spare, vocabulary_size)
-        for index, column in enumerate(columns):
+        for index, column in enumerate(columns):  # each is sorted into the memory of the one before
             columns[index] = spare.view(column.dtype)
             columns[index][parents[_FIRST_NGRAM:]] = column[_FIRST_NGRAM:]
             spare = column
