@@ -134,6 +134,22 @@ def test_a_narrow_beam_finds_a_clear_sentence_and_rescoring_is_exact(lm, separat
     assert rough.score < best.score
 
 
+@pytest.mark.parametrize("separator", [None, 11])
+@pytest.mark.parametrize("beam", [1, 3, 10])
+def test_the_bounds_of_branches_pass_over_nothing_that_a_narrow_beam_would_keep(tmp_path, separator, beam):
+    rng = random.Random(beam)
+    spellings = {tuple(rng.choices(range(1, 11), k=rng.randint(1, 3))) for _ in range(200)}
+    lexicon = {f"w{number}": {tokens: rng.uniform(0.5, 1)} for number, tokens in enumerate(sorted(spellings))}
+    texts = [" ".join(rng.choices(list(lexicon), k=5)) for _ in range(60)]
+    (tmp_path / "lm.arpa").write_text(bigram_arpa(texts, list(lexicon)))
+    grammar = gtc.Grammar(lexicon, gtc.read_arpa(tmp_path / "lm.arpa"), separator=separator, word_bonus=2.0)
+    log_probs = scores(20, 15, 12, 3, seed=beam).detach().float()
+    bounded = gtc.beam_search(log_probs, beam=beam, nbest=beam, grammar=grammar)
+    grammar.tree = grammar.tree._replace(bounds=grammar.tree.bounds + 1e3, look_ahead=grammar.tree.look_ahead + 1e3)
+    assert any(bounded)
+    assert bounded == gtc.beam_search(log_probs, beam=beam, nbest=beam, grammar=grammar)
+
+
 def test_words_that_the_model_lacks(lm, tmp_path, caplog):
     assert gtc.Grammar({**LEXICON, "c": [3]}, lm).words == ["a", "ab", "ab", "b", "bee"]
     assert "1 words of the lexicon are not in the language model" in caplog.text
