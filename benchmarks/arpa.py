@@ -11,37 +11,11 @@ from flashlight.lib.text.decoder.kenlm import KenLM
 from flashlight.lib.text.dictionary import Dictionary
 from harness import Work, machine, peak_megabytes
 from tabulate import tabulate
+from zipf_trigrams import write_trigrams, zipf_text
 
 import gtc_k2 as gtc
 
-SENTENCE_WORDS = 18
 ROUNDS = 3
-
-
-def write_trigrams(path: Path, ngrams: int) -> list[str]:
-    """Write about so many n-grams of synthetic text that follows Zipf's law, and return one of its sentences."""
-    rng = np.random.default_rng(0)
-    words = np.array(["<s>", "</s>", "<unk>", *(f"w{number}" for number in range(ngrams // 30))], object)
-    shares = 1 / np.arange(1, len(words) - 2)
-    text = 3 + rng.choice(len(shares), (ngrams // 30, SENTENCE_WORDS), p=shares / shares.sum())
-    text = np.pad(text, [(0, 0), (1, 1)], constant_values=[(0, 0), (0, 1)])
-    orders = [[np.arange(len(words))]]
-    for order in (2, 3):
-        shape = [len(words)] * order
-        codes = np.ravel_multi_index([text[:, at : text.shape[1] - order + 1 + at] for at in range(order)], shape)
-        orders.append([*np.unravel_index(np.unique(codes), shape)])
-    with path.open("w") as file:
-        file.write("\\data\\\n")
-        file.writelines(f"ngram {len(columns)}={len(columns[0])}\n" for columns in orders)
-        numbers = np.array([f"{value:.6f}" for value in rng.uniform(-4, -0.1, 10_000)], object)
-        for order, columns in enumerate(orders, 1):
-            scores, back_offs = rng.choice(numbers, (2, len(columns[0])))
-            grams = map(" ".join, zip(*(words[column] for column in columns), strict=True))
-            fields = [scores, grams, back_offs] if order < len(orders) else [scores, grams]
-            file.write(f"\n\\{order}-grams:\n")
-            file.writelines("\t".join(row) + "\n" for row in zip(*fields, strict=True))
-        file.write("\n\\end\\\n")
-    return [*words[text[0, 1:-1]]]
 
 
 def kenlm_score(lm: Any, count: int) -> float:
@@ -57,7 +31,8 @@ def kenlm_score(lm: Any, count: int) -> float:
 def measured(ngrams: int, folder: Path) -> list[list[object]]:
     """A row for each way of loading, with the median seconds and peak megabytes of alternating rounds."""
     path = folder / "lm.arpa"
-    sentence = list(dict.fromkeys(write_trigrams(path, ngrams)))
+    words = write_trigrams(path, ngrams)
+    sentence = [words[number] for number in dict.fromkeys(zipf_text(len(words), 1, seed=0)[0])]
     cached = partial(gtc.read_arpa, path, cache_dir=folder)
     kenlm = partial(KenLM, str(path), Dictionary(sentence))
     count = len(cached().arrays.words)

@@ -13,6 +13,7 @@ import click
 import k2
 import torch
 from harness import machine, peak_megabytes
+from icefall_hlg import icefall_compiler
 from tabulate import tabulate
 
 import gtc_k2 as gtc
@@ -35,19 +36,23 @@ def language(ngrams: int, folder: Path) -> tuple[dict[str, list[int]], gtc.NGram
     lines = ["\\data\\", *(f"ngram {order}={len(grams)}" for order, grams in enumerate(orders, 1))]
     for order, grams in enumerate(orders, 1):
         lines.append(f"\\{order}-grams:")
-        lines += [f"{-rng.uniform(0.3, 5 - order):.4f} {' '.join(g)} {-rng.random():.4f}" for g in sorted(grams)]
+        for gram in sorted(grams):
+            fields = [f"{-rng.uniform(0.3, 5 - order):.4f}", *gram, f"{-rng.random():.4f}"]
+            lines.append(" ".join(fields if order < len(orders) else fields[:-1]))  # a trigram never backs off
     (folder / "lm.arpa").write_text("\n".join([*lines, "\\end\\", ""]))
     return lexicon, gtc.read_arpa(folder / "lm.arpa"), lambda count: draw(k=count)
 
 
-def model_jobs(scale: int, folder: Path) -> dict[str, Callable[[], Any]]:
+def model_jobs(scale: int, folder: Path, icefall: Path | None) -> dict[str, Callable[[], Any]]:
     """Calls on a model of `USUAL_NGRAMS` times ``scale`` n-grams."""
     lexicon, lm, draw = language(USUAL_NGRAMS * scale, folder)
     grammar = gtc.Grammar(lexicon, lm)
     network = gtc.ConfusionNetwork([dict.fromkeys([*draw(4), None], 0.2) for _ in range(USUAL_WORDS)])
     model = lm.to_label_graph()
+    peer = {"icefall's `compile_HLG`": icefall_compiler(icefall, lexicon, folder / "lm.arpa")} if icefall else {}
     return {
         "`LatticeDecoder`, compiling HLG": partial(gtc.LatticeDecoder, grammar),
+        **peer,
         "`compose` a confusion network with the model": partial(gtc.compose, network, model),
         "the model's whole graph": lambda: lm.to_label_graph().arcs,
     }
@@ -86,11 +91,14 @@ def measured(work: Callable[[], Any], repeats: int) -> tuple[float, float]:
 
 @click.command()
 @click.option("--repeats", default=2, help="Runs of each call at each size.")
-def main(repeats: int) -> None:
+@click.option(
+    "--icefall", type=click.Path(exists=True, path_type=Path), help="A checkout of icefall. This needs kaldilm."
+)
+def main(repeats: int, icefall: Path | None) -> None:
     """Print the table. The usual model has 3,000 n-grams, and the usual utterance 15 words. This needs k2."""
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for make_jobs in (model_jobs, lattice_jobs):
+        for make_jobs in (partial(model_jobs, icefall=icefall), lattice_jobs):
             sizes = [make_jobs(scale, Path(folder)) for scale in (1, 10, 100)]
             for name, usual in sizes[0].items():
                 usual()

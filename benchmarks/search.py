@@ -31,18 +31,18 @@ SCORE_BEAM = 15.0
 
 def ours(task: Task, beam: int, with_lm: bool) -> Decoder:
     """gtc-k2's beam search."""
+    return our_search(task, beam, gtc.read_arpa(task.lm) if with_lm else None)
+
+
+def our_search(task: Task, beam: int, lm: gtc.NGramModel | None) -> Decoder:
+    """`ours`, with a language model that has been read."""
     grammar = None
-    if with_lm:
+    if lm is not None:
         lexicon = {word: task.tokenizer.encode(word) for word in task.words}
-        grammar = gtc.Grammar(
-            lexicon,
-            gtc.read_arpa(task.lm),
-            separator=task.tokenizer.separator,
-            lm_weight=LM_WEIGHT,
-            word_bonus=WORD_BONUS,
-        )
+        separator = task.tokenizer.separator
+        grammar = gtc.Grammar(lexicon, lm, separator=separator, lm_weight=LM_WEIGHT, word_bonus=WORD_BONUS)
     batch = padded(task.log_probs)
-    output = attrgetter("words" if with_lm else "tokens")
+    output = attrgetter("tokens" if lm is None else "words")
 
     def decode() -> list[Any]:
         lists = gtc.beam_search(*batch, beam=beam, grammar=grammar, margin=SCORE_BEAM)
@@ -53,21 +53,31 @@ def ours(task: Task, beam: int, with_lm: bool) -> Decoder:
 
 def flashlight(task: Task, beam: int, with_lm: bool) -> Decoder:
     """flashlight-text's decoder, with or without a lexicon."""
-    from flashlight.lib.text import decoder as fl
+    return flashlight_search(task, beam, read_kenlm(task) if with_lm else None)
+
+
+def read_kenlm(task: Task) -> Any:
+    """The task's language model in flashlight-text's KenLM, with the words numbered as in the task."""
     from flashlight.lib.text.decoder.kenlm import KenLM
     from flashlight.lib.text.dictionary import Dictionary
 
+    return KenLM(str(task.lm), Dictionary([*task.words, "<unk>"]))
+
+
+def flashlight_search(task: Task, beam: int, lm: Any) -> Decoder:
+    """`flashlight`, with a language model that has been read, or None."""
+    from flashlight.lib.text import decoder as fl
+
+    with_lm = lm is not None
     classes = len(task.tokenizer.symbols)
     separator = task.tokenizer.separator
     pruning = beam, TOKENS_PER_FRAME, SCORE_BEAM
     if with_lm:
         words = [*task.words, "<unk>"]
-        lm = KenLM(str(task.lm), Dictionary(words))
         trie = fl.Trie(classes, separator or 0)
+        start = lm.start(True)
         for index, word in enumerate(task.words):
-            trie.insert(
-                task.tokenizer.encode(word) + [separator] * bool(separator), index, lm.score(lm.start(True), index)[1]
-            )
+            trie.insert(task.tokenizer.encode(word) + [separator] * bool(separator), index, lm.score(start, index)[1])
         trie.smear(fl.SmearingMode.MAX)
         options = fl.LexiconDecoderOptions(
             *pruning, LM_WEIGHT * math.log(10), WORD_BONUS, -math.inf, 0, True, fl.CriterionType.CTC
@@ -128,13 +138,18 @@ def tensorflow(task: Task, beam: int, with_lm: bool) -> Decoder:
     return lambda: (tf.RaggedTensor.from_sparse(tf.nn.ctc_beam_search_decoder(*inputs, beam)[0][0]) + 1).to_list()
 
 
+def word_error_rate(task: Task, outputs: Sequence[Sequence[str]]) -> float:
+    """The WER of each utterance's words, in percent."""
+    references, hypotheses = (
+        {str(i): text for i, text in enumerate(texts)} for texts in (task.references, map(" ".join, outputs))
+    )
+    return count_errors(references, hypotheses).rate
+
+
 def quality(task: Task, outputs: Sequence[Any], with_lm: bool) -> str:
     """The WER with a language model, and otherwise the mean exact log probability of the best hypotheses."""
     if with_lm:
-        references, hypotheses = (
-            {str(i): text for i, text in enumerate(texts)} for texts in (task.references, map(" ".join, outputs))
-        )
-        return f"WER {count_errors(references, hypotheses).rate:.1f}"
+        return f"WER {word_error_rate(task, outputs):.1f}"
     scores, lengths = padded(task.log_probs)
     return f"log p {-gtc.gtc_loss(scores, outputs, lengths, reduction='mean'):.4f}"
 
