@@ -50,9 +50,9 @@ def ctc_loss(
         check_blank(blank, scores.shape[2])
         transcripts, counts = checked_transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
         graphs = ctc_graphs(transcripts, int(blank), engine, scores)
-        factors = [-1 / (max(count, 1) * len(counts)) if reduction == "mean" else -1.0 for count in counts.tolist()]
+        factors = -1.0 / (np.maximum(counts, 1) * len(counts)) if reduction == "mean" else np.full(len(counts), -1.0)
         summed = reduction != "none" or not batched
-        job = Job(graphs, lengths, np.array(factors), summed, zero_infinity, bool(from_logits), time_major=True)
+        job = Job(graphs, lengths, factors, summed, zero_infinity, bool(from_logits), time_major=True)
         return choose_engine(engine, scores)(scores, job)
     except ValueError as error:
         raise CTCArgumentError(*error.args).with_traceback(error.__traceback__) from None

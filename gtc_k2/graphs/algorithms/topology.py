@@ -15,7 +15,7 @@ import torch
 from gtc_k2.graphs.core.labels import ANY_FRAME, FINAL, PAUSE, RESERVED, WILDCARD, blank_id
 from gtc_k2.graphs.core.ragged import MAX_BATCH_ARCS, RaggedArcs, check_batch_size, take
 from gtc_k2.graphs.core.traversal import full, labelled_nodes
-from gtc_k2.native.jit import helper, inlined, kernel
+from gtc_k2.native.jit import helper, inlined, kernel, wide
 
 MAX_GRAPH_ARCS = 2**25
 
@@ -128,19 +128,22 @@ def _number_nodes(
         nodes = 1
         size = 0.0
         for state in range(start, final):
-            leaving = arc_splits[state + 1] - arc_splits[state] + 1.0
-            size += leaving * (1 + (state == start))
-            for chain in range(chain_splits[state], chain_splits[state + 1]):
-                shortest, length = rules[chain_rules[chain], _SHORTEST], rules[chain_rules[chain], _LENGTH]
-                chain_nodes[chain] = nodes
+            this, following = np.uint64(state), np.uint64(state + 1)
+            leaving = arc_splits[following] - arc_splits[this] + 1.0
+            state_size = leaving * (1 + (state == start))
+            for chain in range(chain_splits[this], chain_splits[following]):
+                rule = np.uint64(chain_rules[np.uint64(chain)])
+                shortest, length = rules[rule, _SHORTEST], rules[rule, _LENGTH]
+                chain_nodes[np.uint64(chain)] = nodes
                 nodes += length
-                size += length + (length - shortest + 1) * leaving
+                state_size += length + (length - shortest + 1) * leaving
+            size += state_size
             starts_in_blank = state == start
             if starts_in_blank:
                 for arc in range(arc_splits[state], arc_splits[state + 1]):
                     starts_in_blank &= rules[chain_rules[chains[arc]], _TIGHT] == 0
             if has_blank:
-                blank_nodes[state] = 0 if starts_in_blank else nodes
+                blank_nodes[this] = 0 if starts_in_blank else nodes
                 nodes += not starts_in_blank
         node_splits[graph + 1] = node_splits[graph] + (nodes + 1 if final > start else 0)
         sizes[graph] = min(size, 2.0**40)
@@ -148,10 +151,10 @@ def _number_nodes(
 
 
 @inlined
-def _put(table: np.ndarray, arc: int, destination: int, label: int, origin: int) -> int:
+def _put(table: tuple[np.ndarray, ...], arc: int, destination: int, label: int, origin: int) -> int:
     """Write one frame arc, and return the index of the next."""
     at = np.uint64(arc)
-    table[0, at], table[1, at], table[2, at] = destination, label, origin
+    table[0][at], table[1][at], table[2][at] = destination, label, origin
     return arc + 1
 
 
@@ -169,8 +172,9 @@ def _expand(
     """The structure, scores and origins; bounds on each graph's arcs; and whether the input was refused."""
     targets = np.empty(len(labels), np.int32)
     for graph in range(len(state_splits) - 1):
-        for arc in range(arc_splits[state_splits[graph]], arc_splits[state_splits[graph + 1]]):
-            targets[arc] = state_splits[graph] + destinations[arc]
+        start = state_splits[graph]
+        for arc in range(arc_splits[start], arc_splits[state_splits[graph + 1]]):
+            targets[np.uint64(arc)] = start + destinations[np.uint64(arc)]
     chains, chain_splits, chain_labels = labelled_nodes(targets, labels, len(arc_splits) - 1)
     chain_rules = full(len(chain_labels), 0)
     fault = False
@@ -188,25 +192,31 @@ def _expand(
     if fault or most_arcs > MAX_BATCH_ARCS:
         return targets, targets, targets, targets, np.zeros(0), targets, sizes, True
 
+    # What each label arc becomes, wherever it is copied to.
+    entries = np.empty(len(labels), np.int32)
+    for arc in range(len(labels)):
+        entries[arc] = chain_nodes[np.uint64(chains[arc])]
     frame_splits = np.empty(node_splits[-1] + 1, np.int32)
-    table = np.empty((3, most_arcs), np.int32)
+    table = np.empty(most_arcs, np.int32), np.empty(most_arcs, np.int32), np.empty(most_arcs, np.int32)
     arcs = 0
     for graph in range(len(sizes)):
         first_node = node_splits[graph]
         final_node = node_splits[graph + 1] - node_splits[graph] - 1
         node = 0
         for state in range(state_splits[graph], state_splits[graph + 1] - 1):
-            chain = chain_splits[state]
+            this, following = np.uint64(state), np.uint64(state + 1)
+            chain, last_chain = wide(chain_splits[this]), chain_splits[following]
+            first_arc, last_arc = arc_splits[this], arc_splits[following]
             position = 0
-            blank_node = blank_nodes[state]
-            while node == 0 or chain < chain_splits[state + 1] or node == blank_node:
-                frame_splits[first_node + node] = arcs
+            blank_node = blank_nodes[this]
+            while node == 0 or chain < last_chain or node == blank_node:
+                frame_splits[np.uint64(first_node + node)] = arcs
                 in_blank = node == blank_node
                 barred = FINAL
                 to_blank = has_blank
                 node += 1
                 if node > 1 and not in_blank:
-                    rule, token = chain_rules[chain], chain_labels[chain]
+                    rule, token = np.uint64(chain_rules[np.uint64(chain)]), chain_labels[np.uint64(chain)]
                     position += 1
                     is_last = position == rules[rule, _LENGTH]
                     if rules[rule, _LOOPS] or not is_last:
@@ -219,20 +229,19 @@ def _expand(
                     to_blank = has_blank and not rules[rule, _TIGHT]
                 if to_blank:
                     arcs = _put(table, arcs, blank_node, blank, -1)
-                for arc in range(arc_splits[state], arc_splits[state + 1]):
-                    label = labels[arc]
+                for arc in range(first_arc, last_arc):
+                    label = labels[np.uint64(arc)]
                     if label == FINAL:
                         arcs = _put(table, arcs, final_node, FINAL, arc)
                     elif label != barred and not (in_blank and rules[chain_rules[chains[arc]], _TIGHT]):
                         arcs = _put(
-                            table, arcs, chain_nodes[chains[arc]], blank if label == PAUSE and has_blank else label, arc
+                            table, arcs, entries[np.uint64(arc)], blank if label == PAUSE and has_blank else label, arc
                         )
         if final_node >= 0:
             frame_splits[first_node + final_node] = arcs
     frame_splits[-1] = arcs
-    scores = np.zeros(arcs)
+    scores = np.empty(arcs)
     origins = table[2][:arcs]
     for arc in range(arcs):
-        if origins[arc] >= 0:
-            scores[arc] = weights[origins[arc]]
+        scores[arc] = weights[np.uint64(origins[arc])] if origins[arc] >= 0 else 0.0
     return node_splits, frame_splits, table[0][:arcs], table[1][:arcs], scores, origins, sizes, False

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gtc_k2.native.jit import helper, kernel
+from gtc_k2.native.jit import helper, inlined, kernel
 
 UNREACHED = 2**30
 
@@ -16,18 +16,27 @@ def full(size: int, value: int) -> np.ndarray:
     return array
 
 
+@inlined
+def _accumulate(counts: np.ndarray) -> int:
+    """Replace the counts by their running sums, and return the total."""
+    total = 0
+    for index in range(len(counts)):
+        total = counts[index] = total + counts[index]
+    return total
+
+
 @helper
 def group_by(keys: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
     """A stable counting sort: ``members[splits[g]:splits[g + 1]]`` are the indexes whose key is ``g``."""
     splits = full(groups + 2, 0)
     for key in keys:
-        splits[key + 2] += 1
-    for group in range(groups):
-        splits[group + 2] += splits[group + 1]
+        splits[np.uint64(key + 2)] += 1
+    _accumulate(splits)
     members = np.empty(len(keys), np.int32)
     for index in range(len(keys)):
-        members[splits[keys[index] + 1]] = index
-        splits[keys[index] + 1] += 1
+        group = np.uint64(keys[index] + 1)
+        position = splits[group]
+        members[np.uint64(position)], splits[group] = index, position + 1
     return splits[:-1], members
 
 
@@ -53,14 +62,17 @@ def distances(splits: np.ndarray, neighbours: np.ndarray, seeds: np.ndarray, lim
             distance[seed] = 0
             queue[tail] = seed
             tail += 1
-    while head < tail and distance[queue[head]] < limit:
-        state = queue[head]
+    while head < tail:
+        state = queue[np.uint64(head)]
         head += 1
-        for arc in range(splits[state], splits[state + 1]):
-            neighbour = neighbours[arc]
-            if distance[neighbour] == UNREACHED:
-                distance[neighbour] = distance[state] + 1
-                queue[tail] = neighbour
+        farther = distance[np.uint64(state)] + 1
+        if farther > limit:
+            break
+        for arc in range(splits[np.uint64(state)], splits[np.uint64(state + 1)]):
+            neighbour = neighbours[np.uint64(arc)]
+            if distance[np.uint64(neighbour)] == UNREACHED:
+                distance[np.uint64(neighbour)] = farther
+                queue[np.uint64(tail)] = neighbour
                 tail += 1
     return distance
 
@@ -103,40 +115,36 @@ def labelled_nodes(
     Returns each arc's node, the splits of the nodes by state, and each node's label.
     """
     arcs = len(labels)
-    first_entering = full(states, -1)
+    splits = full(states + 1, 0)  # it first counts each state's nodes, one place to the right
+    counts = splits[1:]
+    first_labels = np.empty(states, np.int32)
+    for arc in range(arcs - 1, -1, -1):
+        state = np.uint64(destinations[np.uint64(arc)])
+        first_labels[state], counts[state] = labels[np.uint64(arc)], 1
     others = 0  # arcs whose label is not the first to enter their state
     for arc in range(arcs):
-        destination = np.uint64(destinations[arc])
-        if first_entering[destination] < 0:
-            first_entering[destination] = arc
-        others += labels[np.uint64(first_entering[destination])] != labels[arc]
+        others += first_labels[np.uint64(destinations[arc])] != labels[arc]
     buckets = 2
     while buckets < 2 * others:
         buckets *= 2
     hashed = full(buckets, -1)
-    twins = np.empty(arcs, np.int32)  # the first arc with the same destination and label
-    splits = full(states + 2, 0)
-    for arc in range(arcs):
-        state, label = destinations[arc], labels[arc]
-        twin = first_entering[state]
-        if labels[twin] != label:
-            bucket = ((state * 1000003 + label) * 2654435761 >> 8) & (buckets - 1)
-            twin = hashed[bucket]
-            while twin >= 0 and (destinations[twin] != state or labels[twin] != label):
+    nodes = full(arcs, 0)  # it first numbers them within their states
+    for arc in range(arcs if others else 0):
+        destination, label = destinations[arc], labels[arc]
+        if label != first_labels[destination]:
+            bucket = ((destination * 1000003 + label) * 2654435761 >> 8) & (buckets - 1)
+            twin = hashed[bucket]  # the first arc with the same destination and label
+            while twin >= 0 and (destinations[twin] != destination or labels[twin] != label):
                 bucket = (bucket + 1) & (buckets - 1)
                 twin = hashed[bucket]
             if twin < 0:
-                twin = hashed[bucket] = arc
-        twins[arc] = twin
-        splits[state + 2] += twin == arc
-    for state in range(states):
-        splits[state + 2] += splits[state + 1]
-    nodes, node_labels = np.empty(arcs, np.int32), np.empty(splits[-1], np.int32)
+                hashed[bucket], nodes[arc] = arc, counts[destination]
+                counts[destination] += 1
+            else:
+                nodes[arc] = nodes[twin]
+    total = _accumulate(splits)
+    node_labels = np.empty(total, np.int32)
     for arc in range(arcs):
-        if twins[arc] == arc:
-            nodes[arc] = splits[destinations[arc] + 1]
-            node_labels[nodes[arc]] = labels[arc]
-            splits[destinations[arc] + 1] += 1
-        else:
-            nodes[arc] = nodes[twins[arc]]
-    return nodes, splits[:-1], node_labels
+        nodes[arc] += splits[np.uint64(destinations[arc])]
+        node_labels[np.uint64(nodes[arc])] = labels[arc]
+    return nodes, splits, node_labels
