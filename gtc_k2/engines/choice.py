@@ -1,6 +1,5 @@
 """The choice among the engines."""
 
-from dataclasses import replace
 from types import ModuleType
 
 import numpy as np
@@ -10,10 +9,8 @@ from gtc_k2.engines import first_use, k2_engine
 from gtc_k2.engines.cpu import engine as fused_engine
 from gtc_k2.engines.cpu.shared import engine as shared_engine
 from gtc_k2.engines.cuda import support as cuda_support
-from gtc_k2.engines.cuda.transcripts import Transcripts
 from gtc_k2.engines.job import Engine, Job, PathFinder
 from gtc_k2.engines.shared_graph import SharedGraph
-from gtc_k2.graphs.algorithms.topology import ctc_topology
 from gtc_k2.graphs.core.ragged import RaggedArcs
 
 
@@ -66,22 +63,12 @@ def choose_path_finder(name: str, scores: torch.Tensor) -> tuple[PathFinder, tor
     return fused_engine.best_paths, scores.cpu()
 
 
-def ctc_graphs(transcripts: RaggedArcs, blank: int, name: str, scores: torch.Tensor) -> RaggedArcs:
-    """The `Job.graphs` of plain CTC for the engine of this name. The CUDA engine needs no frame graphs."""
-    is_cuda = name == "cuda" or (name == "auto" and fastest_engine(scores.device) == "cuda")
-    if is_cuda and blank not in transcripts.labels:  # the topology names an item that has the blank
-        return Transcripts(**vars(transcripts), blank=blank)
-    return ctc_topology(blank).expand(transcripts)[0]
-
-
 def _checked_losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
     """The CUDA engine, unless it fails its check."""
     try:
         return first_use.cuda_engine(scores.device).losses(scores, job, first_use.check)
     except first_use.FailedCheck:
-        if isinstance(job.graphs, Transcripts):
-            job = replace(job, graphs=ctc_topology(job.graphs.blank).expand(job.graphs)[0])
-    return choose_engine("auto", scores)(scores, job)
+        return choose_engine("auto", scores)(scores, job)
 
 
 def _k2_unless_shared(scores: torch.Tensor, job: Job) -> torch.Tensor:

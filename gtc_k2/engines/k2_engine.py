@@ -12,6 +12,7 @@ from gtc_k2.engines.autograd import Gradients, is_plain_backward, special_backwa
 from gtc_k2.engines.inputs import without_padding
 from gtc_k2.engines.job import Job, result_type, rounding_per_step
 from gtc_k2.engines.shared_graph import SharedGraph
+from gtc_k2.engines.transcripts import Transcripts
 from gtc_k2.graphs.core.fsa import import_k2, outside_inference_mode, to_fsa_vec
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs, sizes_of
@@ -45,6 +46,8 @@ def losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
     import_k2()
     if isinstance(job.graphs, SharedGraph):  # k2's lattices hold the graph for each item and frame anyway
         job = replace(job, graphs=job.graphs.copies(len(job.lengths)))
+    if isinstance(job.graphs, Transcripts):
+        job = replace(job, graphs=job.graphs.frame_graphs())
     if torch.is_grad_enabled() and (scores.requires_grad or job.graphs.scores.requires_grad):
         return _Losses.apply(scores, job.graphs.scores, job)
     return _losses(scores, job)

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from gtc_k2.engines.choice import choose_engine, ctc_graphs
+from gtc_k2.engines.choice import choose_engine
 from gtc_k2.engines.inputs import Lengths, check_blank, frame_counts, whole_numbers
 from gtc_k2.engines.job import Job
+from gtc_k2.engines.transcripts import ctc_graphs
 from gtc_k2.graphs.core.ragged import RaggedArcs, chains, check_batch_size
 from gtc_k2.graphs.core.ragged_tensor import is_ragged_tensor, ragged_transcripts
 from gtc_k2.loss.eager import eager
@@ -49,7 +50,7 @@ def ctc_loss(
         lengths = frame_counts(scores, input_lengths, time_major=True)
         check_blank(blank, scores.shape[2])
         transcripts, counts = checked_transcripts(targets, target_lengths, len(lengths), batched, scores.shape[2])
-        graphs = ctc_graphs(transcripts, int(blank), engine, scores)
+        graphs = ctc_graphs(transcripts, int(blank))
         factors = -1.0 / (np.maximum(counts, 1) * len(counts)) if reduction == "mean" else np.full(len(counts), -1.0)
         summed = reduction != "none" or not batched
         job = Job(graphs, lengths, factors, summed, zero_infinity, bool(from_logits), time_major=True)

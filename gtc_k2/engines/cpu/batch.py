@@ -6,19 +6,34 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from gtc_k2.engines.transcripts import Transcripts
+from gtc_k2.graphs.algorithms.topology import ctc_topology, expand_arcs
 from gtc_k2.graphs.core.labels import FINAL
 from gtc_k2.graphs.core.ragged import RaggedArcs
-from gtc_k2.graphs.core.traversal import full, group_by
+from gtc_k2.graphs.core.traversal import full, group_by, one_graph
 from gtc_k2.native.full_width import LANES
 from gtc_k2.native.jit import helper, kernel
 
 _COST_RANKS = 64
+_EXPANDED = -1
+_ARCS_PER_TOKEN = 5  # in the CTC topology
 
 
 class GraphArrays(NamedTuple):
-    """`RaggedArcs` with its scores as a float64 array."""
+    """`RaggedArcs` with its scores as a float64 array. `Transcripts` also have a topology's blank and rules."""
 
     state_splits: np.ndarray
+    arc_splits: np.ndarray
+    destinations: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    blank: int  # _EXPANDED for frame graphs
+    rules: np.ndarray
+
+
+class FrameGraph(NamedTuple):
+    """One item's graph, with its states and arcs counted from 0."""
+
     arc_splits: np.ndarray
     destinations: np.ndarray
     labels: np.ndarray
@@ -59,7 +74,30 @@ def unnamed(*named_tuples: tuple) -> Iterator[tuple]:
 
 def graph_arrays(graphs: RaggedArcs) -> GraphArrays:
     """The graphs for a kernel."""
-    return GraphArrays(*graphs.structure(), graphs.weights())
+    blank = graphs.blank if isinstance(graphs, Transcripts) else _EXPANDED
+    return GraphArrays(*graphs.structure(), graphs.weights(), blank, ctc_topology(0).rules)  # any blank has these
+
+
+@helper
+def frame_graph(graphs: GraphArrays, item: int) -> FrameGraph:
+    """One of a batch's graphs. A transcript's is built here, in the cache of the core that will read it."""
+    graph = item_graph(graphs, item)
+    if graphs.blank == _EXPANDED:
+        return graph
+    state_splits = full(2, 0)
+    state_splits[1] = len(graph.arc_splits) - 1
+    chain = state_splits, graph.arc_splits, graph.destinations, graph.labels
+    _, arc_splits, destinations, labels, weights, _, _, _ = expand_arcs(
+        chain, graph.weights, graphs.rules, graphs.blank, True
+    )
+    return FrameGraph(arc_splits, destinations, labels, weights)
+
+
+@helper
+def item_graph(graphs: GraphArrays, item: int) -> FrameGraph:
+    """One of a batch's graphs, as it is stored."""
+    splits, first, end = one_graph(graphs.state_splits, graphs.arc_splits, item)
+    return FrameGraph(splits, graphs.destinations[first:end], graphs.labels[first:end], graphs.weights[first:end])
 
 
 def flat_scores(scores: torch.Tensor, time_major: bool) -> Scores:
@@ -73,11 +111,11 @@ def flat_scores(scores: torch.Tensor, time_major: bool) -> Scores:
 
 
 def plan_batch(
-    graphs: RaggedArcs, lengths: np.ndarray, classes: int, from_logits: bool = False
+    graphs: GraphArrays, lengths: np.ndarray, classes: int, from_logits: bool = False
 ) -> tuple[Plan, np.ndarray, int]:
     """The plan, the items with the costliest first, and the cost of them all in arcs times frames."""
     item_classes, class_splits, posterior_splits, order, cost = _plan_batch(
-        graphs.state_splits, graphs.arc_splits, graphs.labels, lengths, classes, from_logits
+        graphs.state_splits, graphs.arc_splits, graphs.labels, graphs.blank, lengths, classes, from_logits
     )
     return Plan(lengths, item_classes, class_splits, posterior_splits), order, cost
 
@@ -93,6 +131,7 @@ def _plan_batch(
     state_splits: np.ndarray,
     arc_splits: np.ndarray,
     labels: np.ndarray,
+    blank: int,
     lengths: np.ndarray,
     classes: int,
     from_logits: bool,
@@ -108,6 +147,11 @@ def _plan_batch(
     for item in range(batch):
         first, end = arc_splits[state_splits[item]], arc_splits[state_splits[item + 1]]
         start = count = class_splits[item]
+        arcs = end - first
+        if blank != _EXPANDED:
+            item_classes[count] = blank  # it takes the room of the final arc, which has no class
+            count += 1
+            arcs *= _ARCS_PER_TOKEN
         for arc in range(first, end):
             if labels[arc] != FINAL and latest_item[labels[arc]] != item:
                 latest_item[labels[arc]] = item
@@ -117,7 +161,7 @@ def _plan_batch(
         for padding in range(count, class_splits[item + 1]):
             item_classes[padding] = item_classes[start]
         posterior_splits[item + 1] = posterior_splits[item] + lengths[item] * (class_splits[item + 1] - start)
-        costs[item] = (lengths[item] + 1) * (end - first + from_logits * classes)
+        costs[item] = (lengths[item] + 1) * (arcs + from_logits * classes)
         highest_cost = max(highest_cost, costs[item])
         total_cost += costs[item]
     ranks = full(batch, 0)

@@ -45,12 +45,13 @@ def losses(scores: torch.Tensor, job: Job) -> torch.Tensor:
 
 def best_paths(scores: torch.Tensor, graphs: RaggedArcs, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The fused `PathFinder`."""
-    plan, order, cost = plan_batch(graphs, lengths, scores.shape[2])
+    arrays = graph_arrays(graphs)
+    plan, order, cost = plan_batch(arrays, lengths, scores.shape[2])
     frame_splits = np.append(0, lengths.cumsum())
     paths = Paths(np.empty(len(lengths)), np.empty(frame_splits[-1], np.int32), frame_splits)
     flat = flat_scores(scores if scores.stride(2) == 1 else scores.contiguous(), False)
     threads = min(len(lengths), cost // _ARC_FRAMES_PER_THREAD)
-    share_tasks(align_batch, threads, order, *unnamed(flat, graph_arrays(graphs), plan, paths))
+    share_tasks(align_batch, threads, order, *unnamed(flat, arrays, plan, paths))
     return paths.scores, paths.arcs
 
 
@@ -67,7 +68,7 @@ class _Losses(torch.autograd.Function):
     ) -> torch.Tensor:
         shape = scores.shape
         graphs = graph_arrays(job.graphs)
-        plan, order, cost = plan_batch(job.graphs, job.lengths, shape[2], job.from_logits)
+        plan, order, cost = plan_batch(graphs, job.lengths, shape[2], job.from_logits)
         totals = np.empty(len(order))
         needs_float64 = np.zeros(len(order), bool)
         arc_counts = _NOTHING if arc_scores is None else np.zeros(len(graphs.weights))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.engines.cpu.batch import Frames, GraphArrays, Plan, Scores
+from gtc_k2.engines.cpu.batch import Frames, GraphArrays, Plan, Scores, frame_graph
 from gtc_k2.engines.cpu.checkpoints import (
     KEEP_ALL,
     KEEP_TWO,
@@ -90,18 +90,18 @@ def _score_items(
                 at = item * (len(normalisers) // len(totals)) + frame
                 normalisers[at] = log_normaliser(frames.scores, frames.first + frame * frames.stride, scores.classes)
                 normaliser += normalisers[at]
-        first, end = graphs.arc_splits[graphs.state_splits[item]], graphs.arc_splits[graphs.state_splits[item + 1]]
-        arc_weights = graphs.weights[first:end]
+        graph = frame_graph(graphs, item)
+        arc_weights = graph.weights
         heaviest = 0.0
         for weight in arc_weights:
             heaviest = max(heaviest, weight) if weight < np.inf else np.inf
         if heaviest == np.inf or not math.isfinite(normaliser):
             totals[item] = np.nan
             continue
-        if first == end:
+        if len(arc_weights) == 0:
             totals[item] = -np.inf
             continue
-        layout = lay_out_item(graphs, plan, item, columns)
+        layout = lay_out_item(graph, plan, item, columns)
         utterance = Utterance(layout, split_weights(layout, arc_weights, frames.scores), frames)
         in_arc_counts = aligned_zeros(LANES * len(layout.group_sources) if len(arc_counts) else 0, frames.scores)
         nodes = len(layout.node_states)
@@ -114,12 +114,13 @@ def _score_items(
         total, highest = _forward_backward(utterance, parts, span, item_posteriors, in_arc_counts, options.backward)
         totals[item] = 0.0 if 0 < total - normaliser <= steps * options.rounding else total - normaliser
         # No value exceeds `ceiling`, and one further below the total than that cannot matter.
-        ceiling = steps * (highest + heaviest + math.log(end - first))
+        ceiling = steps * (highest + heaviest + math.log(len(arc_weights)))
         long_enough = layout.first_steps[layout.final_block] <= steps
         needs_float64[item] = long_enough and ceiling - min(total, 0.0) > FLOAT32_RANGE
         if len(arc_counts):
-            for arc in range(first, end):
-                arc_counts[arc] = in_arc_counts[layout.in_arcs[arc - first]]
+            first = graphs.arc_splits[graphs.state_splits[item]]
+            for arc in range(len(arc_weights)):
+                arc_counts[first + arc] = in_arc_counts[layout.in_arcs[arc]]
 
 
 @helper

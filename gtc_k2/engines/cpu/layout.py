@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.engines.cpu.batch import GraphArrays, Plan, whole_vectors
-from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, group_by, labelled_nodes, one_graph
+from gtc_k2.engines.cpu.batch import FrameGraph, Plan, whole_vectors
+from gtc_k2.graphs.core.traversal import UNREACHED, distances, full, group_by, labelled_nodes
 from gtc_k2.native.full_width import LANES
 from gtc_k2.native.jit import helper
 
@@ -45,10 +45,9 @@ class Layout(NamedTuple):
 
 
 @helper
-def lay_out_item(graphs: GraphArrays, plan: Plan, item: int, columns: np.ndarray) -> Layout:
-    """The layout of one of a batch's graphs. ``columns`` is work space, with room for every class."""
-    splits, first, end = one_graph(graphs.state_splits, graphs.arc_splits, item)
-    destinations = graphs.destinations[first:end]
+def lay_out_item(graph: FrameGraph, plan: Plan, item: int, columns: np.ndarray) -> Layout:
+    """The layout of an item's graph. ``columns`` is work space, with room for every class."""
+    splits, destinations, labels, _ = graph
     classes = plan.classes[plan.class_splits[item] : plan.class_splits[item + 1]]
     for column in range(len(classes) - 1, -1, -1):
         columns[classes[column]] = column
@@ -56,7 +55,7 @@ def lay_out_item(graphs: GraphArrays, plan: Plan, item: int, columns: np.ndarray
     arcs = len(destinations)
     no_label = len(classes)
     # A pair is a state with one label that enters it.
-    arc_pairs, pair_splits, pair_labels = labelled_nodes(destinations, graphs.labels[first:end], states)
+    arc_pairs, pair_splits, pair_labels = labelled_nodes(destinations, labels, states)
     pair_nodes, state_nodes, node_states, commonest_end, final_block = _number_nodes(
         pair_splits, pair_labels, columns, no_label
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gtc_k2.engines.cpu.batch import Frames, GraphArrays, Plan, Scores
+from gtc_k2.engines.cpu.batch import Frames, GraphArrays, Plan, Scores, item_graph
 from gtc_k2.engines.cpu.checkpoints import (
     KEEP_ALL,
     KEEP_TWO,
@@ -56,15 +56,16 @@ def _align_items(
         if task >= len(items):
             return
         item = items[task]
-        first, end = graphs.arc_splits[graphs.state_splits[item]], graphs.arc_splits[graphs.state_splits[item + 1]]
-        arc_weights = graphs.weights[first:end]
+        first = graphs.arc_splits[graphs.state_splits[item]]
+        graph = item_graph(graphs, item)
+        arc_weights = graph.weights
         valid = True
         for weight in arc_weights:
             valid &= weight < np.inf
-        if first == end or not valid:
+        if len(arc_weights) == 0 or not valid:
             paths.scores[item] = -np.inf if valid else np.nan
             continue
-        layout = lay_out_item(graphs, plan, item, columns)
+        layout = lay_out_item(graph, plan, item, columns)
         weights = np.full(LANES * len(layout.group_sources), -np.inf)
         arc_numbers = full(len(weights), -1)
         for edge, in_arc in enumerate(layout.in_arcs):

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from gtc_k2.engines.cuda import tables
-from gtc_k2.engines.cuda.transcripts import Transcripts, write_sparse_tables, write_transcripts
+from gtc_k2.engines.cuda.transcripts import write_sparse_tables, write_transcripts
 from gtc_k2.engines.inputs import to_device_of
 from gtc_k2.engines.shared_graph import SharedGraph
+from gtc_k2.engines.transcripts import Transcripts
 from gtc_k2.graphs.batch import GraphBatch
 from gtc_k2.graphs.core.labels import FINAL, RESERVED
 from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, sizes_of

@@ -9,8 +9,6 @@ the blanks, node ``2i`` is token ``i``, and node ``2n + 2`` is the final state. 
 it; the final state and a token that differs from the previous one also read the one before that.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from gtc_k2.engines.cuda.tables import (
@@ -30,20 +28,9 @@ from gtc_k2.engines.cuda.tables import (
     empty_table,
     write_columns,
 )
-from gtc_k2.graphs.core.ragged import RaggedArcs, Structure, sizes_of
+from gtc_k2.graphs.core.ragged import Structure
 from gtc_k2.native.borrowing import borrowed
 from gtc_k2.native.jit import inlined, kernel
-
-
-@dataclass(eq=False)
-class Transcripts(RaggedArcs):
-    """Chains of tokens without weights, which in a `Job` for the CUDA engine stand for their CTC graphs."""
-
-    blank: int
-
-    def node_counts(self) -> np.ndarray:
-        """Each item's nodes. A chain of ``n`` tokens has ``n + 2`` states."""
-        return 2 * sizes_of(self.state_splits) - 1
 
 
 @kernel

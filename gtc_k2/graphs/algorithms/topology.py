@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gtc_k2.graphs.core.labels import ANY_FRAME, FINAL, PAUSE, RESERVED, WILDCARD, blank_id
-from gtc_k2.graphs.core.ragged import MAX_BATCH_ARCS, RaggedArcs, check_batch_size, take
+from gtc_k2.graphs.core.ragged import MAX_BATCH_ARCS, RaggedArcs, Structure, check_batch_size, take
 from gtc_k2.graphs.core.traversal import full, labelled_nodes
 from gtc_k2.native.jit import helper, inlined, kernel, wide
 
@@ -21,6 +21,7 @@ MAX_GRAPH_ARCS = 2**25
 
 MinRepeats = int | Mapping[int, int]
 MaxRepeats = int | Mapping[int, int | None] | None
+_Expansion = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]
 
 # The columns of a token's rule. TIGHT: no blank beside it. FREE: it needs no blank to follow itself.
 _LABEL, _SHORTEST, _LENGTH, _LOOPS, _TIGHT, _FREE = range(6)
@@ -38,7 +39,7 @@ class Topology:
         """Frame graphs for epsilon-free label graphs, and the label arc that each frame arc takes (or -1)."""
         blank = blank_id(self.blank)
         *expanded, scores, origins, sizes, fault = _expand(
-            *graphs.structure(), graphs.weights(), self.rules, blank, self.blank is not None
+            graphs.structure(), graphs.weights(), self.rules, blank, self.blank is not None
         )
         if fault:
             is_blank = graphs.labels == blank
@@ -159,17 +160,14 @@ def _put(table: tuple[np.ndarray, ...], arc: int, destination: int, label: int, 
 
 
 @kernel
-def _expand(
-    state_splits: np.ndarray,
-    arc_splits: np.ndarray,
-    destinations: np.ndarray,
-    labels: np.ndarray,
-    weights: np.ndarray,
-    rules: np.ndarray,
-    blank: int,
-    has_blank: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool]:
+def _expand(graphs: Structure, weights: np.ndarray, rules: np.ndarray, blank: int, has_blank: bool) -> _Expansion:
+    return expand_arcs(graphs, weights, rules, blank, has_blank)
+
+
+@helper
+def expand_arcs(graphs: Structure, weights: np.ndarray, rules: np.ndarray, blank: int, has_blank: bool) -> _Expansion:
     """The structure, scores and origins; bounds on each graph's arcs; and whether the input was refused."""
+    state_splits, arc_splits, destinations, labels = graphs
     targets = np.empty(len(labels), np.int32)
     for graph in range(len(state_splits) - 1):
         start = state_splits[graph]
@@ -192,8 +190,7 @@ def _expand(
     if fault or most_arcs > MAX_BATCH_ARCS:
         return targets, targets, targets, targets, np.zeros(0), targets, sizes, True
 
-    # What each label arc becomes, wherever it is copied to.
-    entries = np.empty(len(labels), np.int32)
+    entries = np.empty(len(labels), np.int32)  # the node that each label arc leads to
     for arc in range(len(labels)):
         entries[arc] = chain_nodes[np.uint64(chains[arc])]
     frame_splits = np.empty(node_splits[-1] + 1, np.int32)

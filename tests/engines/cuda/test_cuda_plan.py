@@ -11,7 +11,7 @@ from oracles import scores
 
 import gtc_k2 as gtc
 from gtc_k2.engines.cuda import plan, tables
-from gtc_k2.engines.cuda.transcripts import Transcripts
+from gtc_k2.engines.transcripts import Transcripts
 from gtc_k2.graphs.batch import label_arcs
 from gtc_k2.graphs.core.ragged import from_arc_list
 
