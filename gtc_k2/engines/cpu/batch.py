@@ -87,10 +87,7 @@ def frame_graph(graphs: GraphArrays, item: int) -> FrameGraph:
     state_splits = full(2, 0)
     state_splits[1] = len(graph.arc_splits) - 1
     chain = state_splits, graph.arc_splits, graph.destinations, graph.labels
-    _, arc_splits, destinations, labels, weights, _, _, _ = expand_arcs(
-        chain, graph.weights, graphs.rules, graphs.blank, True
-    )
-    return FrameGraph(arc_splits, destinations, labels, weights)
+    return FrameGraph(*expand_arcs(chain, graph.weights, graphs.rules, graphs.blank, True)[1:5])
 
 
 @helper

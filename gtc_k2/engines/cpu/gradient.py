@@ -13,6 +13,7 @@ from gtc_k2.native.simd import lanes_above, prefetch
 from gtc_k2.native.threads import OpenMpTeam, next_task, on_team
 
 _PREFETCH_FRAMES = 2
+_CLEARED_TOGETHER = 8192  # values; memset is faster on long runs, and these still fit the first cache
 _TASKS = 16  # few, so that threads seldom meet in one huge page, yet enough to even out their shares
 
 
@@ -70,13 +71,15 @@ def _write_frames(
     outer, inner, classes = gradient.values.shape
     flat = gradient.values.reshape(-1)
     all_frames = outer * inner
+    run = 1 if len(normalisers) else _CLEARED_TOGETHER // classes + 1
     while True:
         task = next_task(counter)
         if task >= _TASKS:
             return
-        first_index = all_frames * task // _TASKS
+        first_index, end_index = all_frames * task // _TASKS, all_frames * (task + 1) // _TASKS
+        cleared = end_index if gradient.is_zero else first_index
         row, position = first_index // inner, first_index % inner
-        for index in range(first_index, all_frames * (task + 1) // _TASKS):
+        for index in range(first_index, end_index):
             item, frame = (position, row) if time_major else (row, position)
             row, position = (row + 1, 0) if position + 1 == inner else (row, position + 1)
             has_gradient = frame < lengths[item] and totals[item] != -np.inf
@@ -86,9 +89,10 @@ def _write_frames(
                 normaliser = normalisers[item * (outer if time_major else inner) + frame]
                 source = item * logits.item_stride + frame * logits.frame_stride
                 write_softmax(logits.values, source, classes, normaliser, -scale, flat, index * classes)
-            elif not gradient.is_zero:
-                for label in range(classes):
-                    flat[start + np.uint64(label)] = 0
+            elif index >= cleared:
+                cleared = min(index + run, end_index)
+                for offset in range((cleared - index) * classes):
+                    flat[start + np.uint64(offset)] = 0
             if not has_gradient:
                 continue
             first, end = class_splits[item], class_splits[item + 1]
