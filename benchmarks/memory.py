@@ -1,7 +1,9 @@
 """Peak memory of one loss and gradient above the process's baseline, and start-up time. Linux only."""
 
+import os
 import subprocess
 import sys
+import tempfile
 from functools import partial
 
 import click
@@ -65,8 +67,11 @@ def main(k2_python: str | None, case: tuple[int, str] | None) -> None:
             )
             rows.append([f"{kind}, {shape}", ours, peer, theirs])
     click.echo(tabulate(rows, ["work", "gtc-k2, MB", "peer", "peer, MB"], "github", floatfmt=".1f"))
-    seconds = [float(subprocess.check_output([sys.executable, "-c", START_UP])) for _ in range(3)]
-    click.echo(f"From importing torch to the first loss and gradient: {sorted(seconds)[1]:.2f} s\n{machine()}")
+    with tempfile.TemporaryDirectory() as cache:
+        start_up = partial(subprocess.check_output, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+        first, *later = (float(start_up([sys.executable, "-c", START_UP])) for _ in range(4))
+    click.echo(f"From importing torch to the first loss and gradient: {first:.1f} s, then {sorted(later)[1]:.2f} s")
+    click.echo(machine())
 
 
 if __name__ == "__main__":

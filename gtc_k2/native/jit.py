@@ -19,6 +19,9 @@ from gtc_k2.native.compiler import HELPER_COMPILER, KERNEL_COMPILER
 
 logger = logging.getLogger(__name__)
 
+if numba.config.DISABLE_JIT:
+    raise ImportError("gtc-k2's kernels use vector instructions that Python cannot run; unset NUMBA_DISABLE_JIT")
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Widens an index inside a kernel, so that helpers compile once and loops need no sign extension.
