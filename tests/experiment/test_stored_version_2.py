@@ -126,9 +126,13 @@ def test_a_tuned_hugging_face_model_keeps_its_blank_and_its_tokens(folder, symbo
 
 
 @pytest.mark.pretrained
-def test_a_later_vocabulary_is_refused():
+def test_a_vocabulary_without_a_version_opens_and_a_later_one_is_refused():
     path = Path("new_vocabulary/gtc_k2_tokenizer.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"version": 99}))
+    stored = json.loads(path.read_text())
+    symbols = gtc.load_recognizer("new_vocabulary").tokenizer.symbols
+    path.write_text(json.dumps({key: value for key, value in stored.items() if key != "version"}))
+    assert gtc.load_recognizer("new_vocabulary").tokenizer.symbols == symbols
+    path.write_text(json.dumps(stored | {"version": 99}))
     with pytest.raises(ValueError, match=r"gtc_k2_tokenizer\.json has format version 99"):
         gtc.load_recognizer("new_vocabulary")
 

@@ -37,7 +37,7 @@ def saved_tokenizer(name: str) -> Tokenizer | None:
     stored = json_file(name, _TOKENIZER_FILE)
     if not stored:
         return None
-    check_version(stored.get("version"), _VERSION, f"{name}/{_TOKENIZER_FILE}")
+    check_version(stored.get("version", 1), _VERSION, f"{name}/{_TOKENIZER_FILE}")
     return tokenizer_from_json(stored)
 
 
