@@ -44,17 +44,21 @@ COMMANDS = {
 }
 
 
-def write_corpus(folder: Path, size: int) -> None:
-    """Utterances of about two seconds of noise, each with four words, and three versions of their texts."""
+def write_corpus(folder: Path, size: int, needed: set[str]) -> None:
+    """Utterances of about two seconds of noise, each with four words, and three versions of their texts.
+
+    The folders ``files`` and ``scores`` are large, and are written only if they are ``needed``.
+    """
     rng = random.Random(0)
-    (folder / "files").mkdir()
     for number in range(FILES):
         noise = np.random.default_rng(number).normal(0, 0.1, 3 * RATE)
         soundfile.write(folder / f"{number}.wav", noise, RATE)
-    # Steady noise would be muted as a pause, so the files to transcribe swell four times a second.
-    soundfile.write(folder / "swelling.wav", noise[: 2 * RATE] * np.sin(np.linspace(0, 8 * np.pi, 2 * RATE)) ** 4, RATE)
-    for number in range(size):
-        (folder / "files" / f"{number}.wav").hardlink_to(folder / "swelling.wav")
+    if "files" in needed:
+        (folder / "files").mkdir()
+        # Steady noise would be muted as a pause, so the files to transcribe swell four times a second.
+        swelling = noise[: 2 * RATE] * np.sin(np.linspace(0, 8 * np.pi, 2 * RATE)) ** 4
+        for number in range(size):
+            soundfile.write(folder / "files" / f"{number}.wav", swelling, RATE)
     texts = [rng.choices(WORDS, k=4) for _ in range(size)]
     rows = (
         f"u{n}\t{n % FILES}.wav\t{n / size:.7f}\t2.5\ts{n // 20}\t{' '.join(text)}\n" for n, text in enumerate(texts)
@@ -63,7 +67,8 @@ def write_corpus(folder: Path, size: int) -> None:
     for source in range(3):
         noisy = ([word if rng.random() < 0.8 else rng.choice(WORDS) for word in text] for text in texts)
         (folder / f"{source}.txt").write_text("".join(f"u{n} {' '.join(text)}\n" for n, text in enumerate(noisy)))
-    write_scores(folder, texts, [2.5 - n / size for n in range(size)])
+    if "scores" in needed:
+        write_scores(folder, texts, [2.5 - n / size for n in range(size)])
 
 
 def write_scores(folder: Path, texts: list[list[str]], durations: list[float]) -> None:
@@ -111,7 +116,7 @@ def main(utterances: int, only: list[str]) -> None:
     for size in (utterances, 10 * utterances):
         header += [f"{size:,}: s", "MB"]
         with tempfile.TemporaryDirectory() as folder:
-            write_corpus(Path(folder), size)
+            write_corpus(Path(folder), size, {word for name in rows for word in COMMANDS[name].split()})
             for name, row in rows.items():
                 row += measured(COMMANDS[name], Path(folder))
     click.echo(
